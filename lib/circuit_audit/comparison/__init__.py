@@ -1,0 +1,1 @@
+"""Comparing rows, and the statistics of the comparison. Nothing here imports torch."""

@@ -1,0 +1,31 @@
+"""The measurement object: what each feature of one prompt contributes to one logit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One logit's row of an attribution graph, over the graph's features.
+
+    `sites[i]` is the (layer, position, feature) of `weights[i]`. Sites are sorted, and the rows of
+    one graph share them, so `i` is also the feature's column in that graph.
+    """
+
+    model: str
+    dictionary: str
+    prompt: str
+    n_positions: int  # counts the throwaway token at position 0
+    target: str  # the text that was asked for
+    token: str  # its first token, which is the one traced
+    token_id: int
+    probability: float
+    sites: NDArray[np.int32] = field(repr=False)
+    weights: NDArray[np.float32] = field(repr=False)
+
+    @property
+    def label(self) -> str:
+        """The target, marked with its first token when that is not all of it."""
+        return self.target if self.token == self.target else f"{self.target} [{self.token.strip()}…]"

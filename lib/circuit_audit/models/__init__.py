@@ -1,0 +1,1 @@
+"""Hugging Face models, seen through one small table of architectures."""

@@ -1,0 +1,66 @@
+"""Loading a model by hub name or folder."""
+
+from pathlib import Path
+
+import torch
+import transformers
+from torch import nn
+
+from circuit_audit.models.architectures import architecture_of
+from circuit_audit.models.kernels import FrozenLinear
+from circuit_audit.models.model import Model
+from circuit_audit.storage import digest, file_digest
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+def pick_device(device: str = "auto") -> torch.device:
+    """CUDA or MPS when present, else the CPU."""
+    if device != "auto":
+        return torch.device(device)
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def load_model(
+    name: str | Path, *, dtype: str = "float32", device: str = "auto", random_seed: int | None = None
+) -> Model:
+    """Load a model from the hub or a folder. With `random_seed`, its weights are drawn afresh."""
+    if dtype not in DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
+    name = str(Path(name).resolve() if Path(name).is_dir() else name)
+    config = _read_config(name)
+    architecture_of(config.model_type, name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    revision = config._commit_hash or digest(
+        [file_digest(path) for path in sorted(Path(name).glob("*.safetensors"))]
+    )
+    # Only eager attention hands back its patterns, and applies Gemma 2's soft cap.
+    options = {"dtype": DTYPES[dtype], "attn_implementation": "eager"}
+    if random_seed is None:
+        transformers.utils.logging.disable_progress_bar()
+        network = transformers.AutoModelForCausalLM.from_pretrained(
+            name, use_safetensors=True, **options
+        )
+    else:
+        with torch.random.fork_rng():
+            torch.manual_seed(random_seed)
+            network = transformers.AutoModelForCausalLM.from_config(config, **options)
+        name = f"{name} (random weights, seed {random_seed})"
+    network.to(pick_device(device)).eval().requires_grad_(False)
+    for module in network.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = FrozenLinear
+    return Model(network, tokenizer, name, revision)
+
+
+def _read_config(name: str) -> transformers.PretrainedConfig:
+    """The small first download, so that a gated or missing model fails before any large one."""
+    try:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except OSError as error:
+        raise OSError(
+            f"Could not open the model {name!r}. Check the name, or give a folder that holds "
+            f"config.json. If the model is gated, as Gemma is, accept its licence at "
+            f"https://huggingface.co/{name} and run `hf auth login`. "
+            f"The cause: {str(error).splitlines()[0]}"
+        ) from error

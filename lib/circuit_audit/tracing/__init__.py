@@ -1,0 +1,1 @@
+"""Dictionaries, attribution graphs and interventions."""

@@ -1,0 +1,28 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """Maps an architecture's name to the folder of a tiny random model."""
+    from tiny import save_tiny_model
+
+    return cache(lambda name: save_tiny_model(tmp_path_factory.mktemp(name), name))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CIRCUIT_AUDIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder that holds public-graphs/ and steering-records/, which are other people's."""
+    folder = os.environ.get("CIRCUIT_AUDIT_PUBLIC_DATA")
+    if not folder:
+        pytest.skip("CIRCUIT_AUDIT_PUBLIC_DATA is not set")
+    return Path(folder)
