@@ -28,4 +28,6 @@ class Row:
     @property
     def label(self) -> str:
         """The target, marked with its first token when that is not all of it."""
-        return self.target if self.token == self.target else f"{self.target} [{self.token.strip()}…]"
+        return (
+            self.target if self.token == self.target else f"{self.target} [{self.token.strip()}…]"
+        )

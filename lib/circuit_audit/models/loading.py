@@ -1,17 +1,19 @@
 """Loading a model by hub name or folder."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 from torch import nn
 
 from circuit_audit.models.architectures import architecture_of
+from circuit_audit.models.attention import GROUPED
 from circuit_audit.models.kernels import FrozenLinear
 from circuit_audit.models.model import Model
 from circuit_audit.storage import digest, file_digest
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.bfloat16}
 
 
 def pick_device(device: str = "auto") -> torch.device:
@@ -22,9 +24,16 @@ def pick_device(device: str = "auto") -> torch.device:
 
 
 def load_model(
-    name: str | Path, *, dtype: str = "float32", device: str = "auto", random_seed: int | None = None
+    name: str | Path,
+    *,
+    dtype: str = "float32",
+    device: str = "auto",
+    random_seed: int | None = None,
 ) -> Model:
-    """Load a model from the hub or a folder. With `random_seed`, its weights are drawn afresh."""
+    """Load a model from the hub or a folder. With `random_seed`, its weights are drawn afresh.
+
+    `dtype` is "float32", "bfloat16" or "int8" (bitsandbytes' 8-bit layers, for steering only).
+    """
     if dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
     name = str(Path(name).resolve() if Path(name).is_dir() else name)
@@ -34,9 +43,16 @@ def load_model(
     revision = config._commit_hash or digest(
         [file_digest(path) for path in sorted(Path(name).glob("*.safetensors"))]
     )
-    # Only eager attention hands back its patterns, and applies Gemma 2's soft cap.
-    options = {"dtype": DTYPES[dtype], "attn_implementation": "eager"}
+    # The default, fused attention hides its patterns and skips Gemma 2's soft cap.
+    grouped = hasattr(config.get_text_config(), "num_key_value_heads")
+    options: dict[str, Any] = {
+        "dtype": DTYPES[dtype],
+        "attn_implementation": GROUPED if grouped else "eager",
+    }
     if random_seed is None:
+        options["device_map"] = pick_device(device)
+        if dtype == "int8":
+            options["quantization_config"] = transformers.BitsAndBytesConfig(load_in_8bit=True)
         transformers.utils.logging.disable_progress_bar()
         network = transformers.AutoModelForCausalLM.from_pretrained(
             name, use_safetensors=True, **options
@@ -45,12 +61,14 @@ def load_model(
         with torch.random.fork_rng():
             torch.manual_seed(random_seed)
             network = transformers.AutoModelForCausalLM.from_config(config, **options)
+        network.to(pick_device(device))
         name = f"{name} (random weights, seed {random_seed})"
-    network.to(pick_device(device)).eval().requires_grad_(False)
+        revision = digest([revision, random_seed])
+    network.eval().requires_grad_(False)
     for module in network.modules():
         if type(module) is nn.Linear:
             module.__class__ = FrozenLinear
-    return Model(network, tokenizer, name, revision)
+    return Model(network, tokenizer, name, revision, dtype)
 
 
 def _read_config(name: str) -> transformers.PretrainedConfig:

@@ -13,9 +13,12 @@ from circuit_audit.models.architectures import architecture_of
 class Model:
     """A Hugging Face network of a supported architecture. Make one with `load_model`."""
 
-    def __init__(self, network: Any, tokenizer: Any, name: str, revision: str) -> None:
+    def __init__(
+        self, network: Any, tokenizer: Any, name: str, revision: str, precision: str
+    ) -> None:
         self.network, self.tokenizer = network, tokenizer
-        self.name, self.revision = name, revision
+        self.name, self.revision, self.precision = name, revision, precision
+        self.identity = [revision, precision, network.config.model_type]  # for cache keys
         self.architecture = architecture_of(network.config.model_type, name)
         self.config = network.config.get_text_config()
         self.decoder = network.get_submodule(self.architecture.decoder)
@@ -32,7 +35,7 @@ class Model:
         self.start_token: int = next(token for token in candidates if token is not None)
 
     def __repr__(self) -> str:
-        return f"Model({self.name!r}, {self.n_layers} layers, width {self.width}, {self.dtype})"
+        return f"Model({self.name!r}, {self.n_layers} layers, width {self.width}, {self.precision})"
 
     def part(self, layer: int, name: str) -> Any:
         """A block's module by its name in `Architecture`, or None if the block has none."""

@@ -1,0 +1,86 @@
+"""Cosines between rows, under four ways of deciding which weights correspond."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from circuit_audit.comparison.rows import Row
+
+ALIGNMENTS = ("feature", "position", "from_end", "column")
+MAX_ROWS = 5_000  # about twelve million pairs
+DENSE_SHARE, DENSE_CELLS = 0.03, 4_000_000
+
+
+def _keys(row: Row, align: str) -> NDArray[np.int64]:
+    """Weights with equal keys are matched across rows, and summed within one."""
+    if align == "column":
+        return np.arange(len(row.sites))
+    layer, position, feature = row.sites.astype(np.int64).T
+    place = {"feature": 0, "position": position, "from_end": row.n_positions - 1 - position}[align]
+    return (layer << 16 | place) << 32 | feature
+
+
+def _check(rows: Sequence[Row], align: str) -> None:
+    if align not in ALIGNMENTS:
+        raise ValueError(f"align must be one of {', '.join(ALIGNMENTS)}, not {align!r}.")
+    if not 0 < len(rows) <= MAX_ROWS:
+        raise ValueError(f"Give between 1 and {MAX_ROWS:,} rows at once, not {len(rows):,}.")
+    for what in ("dictionary", "model"):
+        if len(names := sorted({getattr(row, what) for row in rows})) > 1:
+            raise ValueError(
+                f"Rows with a different {what} cannot be compared: {names[0]} against {names[1]}."
+            )
+    for row in rows:
+        if not row.weights.any():
+            raise ValueError(f"No feature reaches {row.target!r} in {row.prompt!r}: no cosine.")
+
+
+def cosine_matrix(rows: Sequence[Row], align: str = "feature") -> NDArray[np.float64]:
+    """[row, row]"""
+    _check(rows, align)
+    # The rows of one graph share their sites, so each graph's keys are matched once.
+    keys = {id(row.sites): _keys(row, align) for row in {id(r.sites): r for r in rows}.values()}
+    codes, distinct = pd.factorize(np.concatenate(list(keys.values())))
+    ends = np.cumsum([len(part) for part in keys.values()])
+    columns = dict(zip(keys, np.split(codes, ends[:-1]), strict=True))
+    weights = np.concatenate([row.weights for row in rows], dtype=np.float64)
+    indices = np.concatenate([columns[id(row.sites)] for row in rows])
+    starts = np.cumsum([0, *(len(row.weights) for row in rows)])
+    matrix = sparse.csr_array((weights, indices, starts), shape=(len(rows), len(distinct)))
+    if matrix.nnz < DENSE_SHARE * len(rows) * len(distinct):
+        products = (matrix @ matrix.T).toarray()
+    else:
+        step, by_column = max(1024, DENSE_CELLS // len(rows)), matrix.tocsc()
+        blocks = (by_column[:, i : i + step].toarray() for i in range(0, len(distinct), step))
+        products = sum(block @ block.T for block in blocks)
+    norms = np.sqrt(products.diagonal())
+    return np.clip(products / norms / norms[:, None], -1, 1)
+
+
+def cosine(a: Row, b: Row, align: str = "feature") -> float:
+    """The cosine of two rows. `align` is "feature", "position", "from_end" or "column"."""
+    value = float(cosine_matrix([a, b], align)[0, 1])
+    if a.token_id == b.token_id and a.target != b.target:
+        raise ValueError(
+            f"{a.target!r} and {b.target!r} share their first token, {a.token!r}, so they are "
+            "traced as one target and are not a pair."
+        )
+    return value
+
+
+def cosine_table(rows: Sequence[Row], align: str = "feature") -> pd.DataFrame:
+    """Every pair once. `a` and `b` index `rows`. Targets that share a first token are no pair."""
+    matrix = cosine_matrix(rows, align)
+    a, b = np.triu_indices(len(rows), 1)
+    ids = np.array([row.token_id for row in rows])
+    prompts = pd.Categorical([row.prompt for row in rows])
+    labels = pd.Categorical([row.label for row in rows])
+    is_pair = (ids[a] != ids[b]) | (labels.codes[a] == labels.codes[b])
+    a, b = a[is_pair], b[is_pair]
+    table = {"a": a, "b": b, "prompt_a": prompts[a], "target_a": labels[a]}
+    table |= {"prompt_b": prompts[b], "target_b": labels[b]}
+    table |= {"same_graph": prompts.codes[a] == prompts.codes[b], "cosine": matrix[a, b]}
+    return pd.DataFrame(table)

@@ -1,0 +1,137 @@
+"""An audit's design: which items are kept, what is traced in which prompt, what is confounded.
+
+A *plan* has a line for each target in each prompt. `subject` is the group that the prompt is
+about, `group` the one that the target belongs to, and `rank` the item's place in its group.
+Pairs are formed within a `block`, and statistics resample whole `unit`s.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from circuit_audit.comparison.cosine import MAX_ROWS
+from circuit_audit.comparison.graph_files import UNSETTLED, read_rows
+
+REWORDED = -1  # the template number of the positive control's prompt
+FACTORS = {"group": "group", "prompt": "graph", "subject": "prompt's subject"}
+
+
+def screen(items: pd.DataFrame, tokenizer: Any, shortest: int = 1) -> pd.DataFrame:
+    """Add each item's first `token`, and in `dropped` why that token cannot stand for it."""
+    ids = pd.Series(
+        [tokenizer.encode(" " + item, add_special_tokens=False)[0] for item in items.item],
+        index=items.index,
+    )
+    items = items.assign(token=[tokenizer.decode([first]) for first in ids], dropped="")
+    sharing = ids.groupby(ids).groups
+    for row, group, item, token in items[["group", "item", "token"]].itertuples():
+        letters = token.strip()
+        if len(letters) < min(shortest, len(item)):
+            reason = f"its first token has under {shortest} letters"
+        elif len(rows := sharing[ids[row]]) > 1:
+            reason = f"it shares its first token with row {rows.drop(row)[0]}"
+        else:
+            reason = "its first token is in the group's name" if letters in group.split() else ""
+        items.loc[row, "dropped"] = reason
+    left = items.dropped.eq("").groupby(items.group).transform("sum")
+    items.loc[items.dropped.eq("") & (left < 2), "dropped"] = "no other item of its group is left"
+    return items
+
+
+def make_plan(
+    items: pd.DataFrame,
+    templates: Sequence[str],
+    *,
+    prefix: str | None = None,
+    seed: int = 0,
+    block_size: int = 2,
+    max_groups: int | None = None,
+) -> pd.DataFrame:
+    """Deal the groups into blocks, and trace all of a block's items in all of its prompts.
+
+    Blocks share no prompt and no item, so they can be resampled as independent units. `prefix`
+    adds the positive control: the first template, with that text before it.
+    """
+    groups = np.random.default_rng(seed).permutation(sorted(items.group.unique()))[:max_groups]
+    if len(groups) < 2:
+        raise ValueError(f"An audit needs at least two groups; {len(groups)} can be used.")
+    if prefix is not None and not prefix.strip():
+        raise ValueError("The positive control's prefix is empty, so it could not fail.")
+    blocks = np.minimum(np.arange(len(groups)) // block_size, max(len(groups) // block_size - 1, 0))
+    dealt = pd.DataFrame({"group": groups, "block": blocks, "unit": blocks})
+    wordings = dict(enumerate(templates)) | ({REWORDED: prefix + templates[0]} if prefix else {})
+    prompts = pd.DataFrame(
+        {"block": block, "subject": group, "template": n, "prompt": _fill(wording, group)}
+        for group, block in zip(groups.tolist(), blocks, strict=True)
+        for n, wording in wordings.items()
+    )
+    targets = items[["group", "item"]].assign(rank=items.groupby("group").cumcount())
+    plan = prompts.merge(dealt.merge(targets))
+    if (largest := plan.block.value_counts().max()) > MAX_ROWS:
+        raise ValueError(
+            f"Two groups would need {largest:,} rows, over the limit of {MAX_ROWS:,}: use fewer "
+            "items per group, or fewer templates."
+        )
+    return plan
+
+
+def _fill(template: str, group: str) -> str:
+    opens = template.startswith("{}")
+    return template.replace("{}", group[0].upper() + group[1:], int(opens)).replace("{}", group)
+
+
+def trace(tracer: Any, plan: pd.DataFrame, max_features: int | None = None) -> pd.DataFrame:
+    """The plan with a `row` for each line. Items are traced with a leading space."""
+    lines = plan.groupby("prompt", sort=False).item
+    prompts, targets = zip(*((p, [" " + i for i in items]) for p, items in lines), strict=True)
+    rows = [row for graph in tracer.rows(prompts, targets, max_features) for row in graph]
+    return plan.assign(row=pd.Series(rows, index=np.concatenate([i.index for _, i in lines])))
+
+
+def plan_from_graphs(
+    folder: Path, items: pd.DataFrame, dictionary: str | None = None
+) -> pd.DataFrame:
+    """A traced plan from graph files. A graph's subject is the group of its likeliest item."""
+    paths = sorted(p for p in folder.iterdir() if p.suffix.lower() in (".json", ".pt"))
+    if not paths:
+        raise ValueError(f"{folder} holds no .json graph files.")
+    if (twice := items[items.item.duplicated(keep=False)]).size:
+        raise ValueError(f"Rows {twice.index.tolist()} put one token in several groups.")
+    ranked, parts = items.assign(rank=items.groupby("group").cumcount()), []
+    seen: dict[str, Path] = {}
+    for number, path in enumerate(paths):
+        rows = read_rows(path, dictionary)
+        first = next(iter(rows.values()))
+        if first.dictionary.startswith(UNSETTLED):
+            raise ValueError(f"{path} does not say which dictionary it used: state `dictionary`.")
+        if seen.setdefault(first.prompt, path) != path:
+            raise ValueError(f"{path} and {seen[first.prompt]} are graphs of the same prompt.")
+        found = [rows.get(" " + item) or rows.get(item) for item in items.item]
+        part = ranked.assign(row=found)[[r is not None and r.weights.any() for r in found]]
+        if part.empty:
+            raise ValueError(f"{path} has no row for any item. Its logits are {list(rows)}.")
+        subject = part.group.iloc[np.argmax([row.probability for row in part.row])]
+        fixed = {"prompt": first.prompt, "template": number, "subject": subject}
+        parts.append(part.assign(**fixed, unit=subject, block=0))
+    return pd.concat(parts, ignore_index=True)
+
+
+def confounds(plan: pd.DataFrame) -> list[str]:
+    """A sentence for each two factors that split the design in the same way."""
+    plan = plan[plan.template != REWORDED]
+    if plan.subject.nunique() < 2:
+        return ["Every graph is about one group, so there is no other group to compare it with."]
+    found = []
+    for a, b in combinations(FACTORS, 2):
+        # The claim is about items in their own group's prompts; only foreign targets free a subject.
+        lines = plan if "subject" in (a, b) else plan[plan.group == plan.subject]
+        if lines[a].nunique() == lines[b].nunique() == len(lines[[a, b]].drop_duplicates()):
+            found.append(
+                f"Same {FACTORS[a]} and same {FACTORS[b]} cannot be told apart: there is exactly "
+                f"one {FACTORS[b]} for each {FACTORS[a]}."
+            )
+    return found

@@ -1,0 +1,117 @@
+"""Intervals and tests that resample independent units, and the post's tests on pairs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
+
+EXACT_UNITS = 14  # up to here, every subset is tried
+DRAWS = 2**EXACT_UNITS - 1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its interval, and the two-sided p-value of its being zero."""
+
+    mean: float
+    low: float
+    high: float
+    p: float
+    n: int  # independent units
+    error: float  # the standard error
+
+    def __format__(self, spec: str) -> str:
+        spec = spec or ".3f"
+        if math.isnan(self.mean):
+            return "unavailable"
+        if math.isinf(self.low):
+            return f"{self.mean:{spec}} (too few units for an interval)"
+        return f"{self.mean:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def side(self, above: str, below: str, unclear: str, of: float = 0.0) -> str:
+        """The wording that fits where the whole interval lies."""
+        return above if self.low > of else below if self.high < of else unclear
+
+    def detectable(self, confidence: float = 0.95, power: float = 0.8) -> float:
+        """How far a true mean must be from a threshold to clear it with this power."""
+        return float(stats.t.ppf([(1 + confidence) / 2, power], self.n - 1).sum() * self.error)
+
+
+def estimate(values: ArrayLike, confidence: float = 0.95, seed: int = 0) -> Estimate:
+    """The mean of one value per independent unit, by the sign-flip test and its inverse.
+
+    Flipping a subset's signs raises the total when that subset's mean is negative, so the means
+    of random subsets give both the p-value and the interval. At 95% this takes six units.
+    """
+    values = np.asarray(values, dtype=float)
+    n = len(values)
+    if n == 0 or np.isnan(values).any():
+        return Estimate(math.nan, math.nan, math.nan, math.nan, n, math.nan)
+    if n <= EXACT_UNITS:
+        subsets = (np.arange(1, 2**n)[:, None] >> np.arange(n) & 1).astype(bool)
+    else:
+        subsets = np.random.default_rng(seed).integers(2, size=(DRAWS, n), dtype=bool)
+        subsets = subsets[subsets.any(1)]
+    means = np.sort(np.einsum("sn,n->s", subsets, values) / subsets.sum(1))
+    tail = int((1 - confidence) / 2 * (len(means) + 1) + 1e-9)
+    low, high = (means[tail - 1], means[-tail]) if tail else (-math.inf, math.inf)
+    p = min(1, 2 * (1 + min((means <= 0).sum(), (means >= 0).sum())) / (len(means) + 1))
+    error = stats.sem(values) if n > 1 else math.nan
+    return Estimate(float(values.mean()), float(low), float(high), float(p), n, float(error))
+
+
+def unit_means(pairs: pd.DataFrame, condition: str, minus: str | None = None) -> pd.Series:
+    """Each unit's mean cosine in a condition, or its difference from another."""
+    means = pairs[pairs.condition == condition].groupby("unit").cosine.mean()
+    return means if minus is None else (means - unit_means(pairs, minus)).dropna()
+
+
+def adjusted_contrasts(
+    pairs: pd.DataFrame, condition: str, minus: str, covariates: Sequence[str]
+) -> np.ndarray:
+    """The contrast at equal covariates, as one jackknife pseudo-value for each unit.
+
+    It is the condition's coefficient in a linear fit with an intercept for each unit.
+    """
+    chosen = pairs[pairs.condition.isin([condition, minus])]
+    chosen = chosen.assign(treated=chosen.condition == condition)
+    units = [unit for _, unit in chosen.groupby("unit") if unit.treated.nunique() == 2]
+    if len(units) < 3:
+        return np.empty(0)
+    columns = ["treated", *covariates, "cosine"]
+    moments = np.array([np.cov(unit[columns].to_numpy(float).T) for unit in units])
+
+    def coefficient(moment: np.ndarray) -> float:
+        return np.linalg.lstsq(moment[:-1, :-1], moment[:-1, -1])[0][0]
+
+    total = moments.sum(0)
+    left_out = np.array([coefficient(total - moment) for moment in moments])
+    return len(units) * coefficient(total) - (len(units) - 1) * left_out
+
+
+def pairwise_tests(test: ArrayLike, control: ArrayLike, seed: int = 0) -> dict[str, float]:
+    """The post's three tests. They treat every value as independent."""
+    samples = np.asarray(test, dtype=float), np.asarray(control, dtype=float)
+
+    def difference(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
+        return a.mean(axis) - b.mean(axis)
+
+    ranks = stats.mannwhitneyu(*samples, method="exact")
+    low, high = stats.bootstrap(
+        samples, difference, method="percentile", rng=seed
+    ).confidence_interval
+    return {
+        "difference": float(samples[0].mean() - samples[1].mean()),
+        "U": float(ranks.statistic),
+        "Mann-Whitney p": float(ranks.pvalue),
+        "permutation p": float(stats.permutation_test(samples, difference, rng=seed).pvalue),
+        "bootstrap low": float(low),
+        "bootstrap high": float(high),
+    }

@@ -1,0 +1,94 @@
+"""The decision table, and the verdict that it gives on a table of pairs."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from pydantic import Field
+
+from circuit_audit.comparison.statistics import Estimate, adjusted_contrasts, estimate, unit_means
+from circuit_audit.settings import Settings, read_settings
+
+
+class Rule(Settings):
+    when: Literal[
+        "no interval",
+        "control fails",
+        "mean too low",
+        "contrast above",
+        "contrast below",
+        "otherwise",
+    ]
+    verdict: Literal["survives", "killed", "inconclusive"]
+    because: str
+
+
+class DecisionTable(Settings):
+    confidence: float = Field(gt=0.5, lt=1)
+    kill_below: float
+    smallest_effect: float = Field(ge=0)
+    rules: list[Rule]
+
+    def _reason(self, rule: Rule) -> str:
+        text = rule.because.replace("{kill_below}", f"{self.kill_below:g}")
+        return text.replace("{smallest_effect}", f"{self.smallest_effect:g}")
+
+    def frame(self) -> pd.DataFrame:
+        """The rules in order, for display."""
+        return pd.DataFrame({"if": self._reason(r), "verdict": r.verdict} for r in self.rules)
+
+    def decide(self, control: Estimate, same_item: Estimate, contrast: Estimate) -> tuple[str, str]:
+        """The verdict and reason of the first rule that applies."""
+        holds = {
+            "no interval": not all(math.isfinite(e.low) for e in (control, same_item, contrast)),
+            "control fails": not control.low > self.smallest_effect,
+            "mean too low": same_item.mean < self.kill_below,
+            "contrast above": contrast.low > self.smallest_effect,
+            "contrast below": contrast.high < self.smallest_effect,
+            "otherwise": True,
+        }
+        rule = next(rule for rule in self.rules if holds[rule.when])
+        return rule.verdict, self._reason(rule)
+
+
+def read_decision_table(path: str | Path) -> DecisionTable:
+    table = read_settings(path, DecisionTable)
+    if not table.rules or table.rules[-1].when != "otherwise":
+        raise ValueError(f'{path}: the last rule must be "otherwise".')
+    return table
+
+
+@dataclass(frozen=True)
+class Audit:
+    within: Estimate  # one graph, same group
+    same_item: Estimate  # two graphs, same item: the variant test
+    unrelated: Estimate  # two graphs, other group
+    control: Estimate  # the positive control minus its matched negative
+    contrast: Estimate  # home item minus foreign item, on the same two prompts
+    adjusted: Estimate  # that contrast at equal unembedding similarity
+    verdict: str
+    reason: str
+    adjusted_verdict: str
+
+
+def audit(
+    pairs: pd.DataFrame,
+    table: DecisionTable,
+    seed: int = 0,
+    control: tuple[str, str] = ("reworded", "reworded other"),
+) -> Audit:
+    """Estimate what the decision table asks about, and apply it."""
+
+    def over_units(*conditions: str) -> Estimate:
+        return estimate(unit_means(pairs, *conditions), table.confidence, seed)
+
+    within, same_item, unrelated = map(over_units, ("within", "same item", "unrelated"))
+    passed, contrast = over_units(*control), over_units("home", "foreign")
+    known = "unembedding" in pairs
+    values = adjusted_contrasts(pairs, "home", "foreign", ["unembedding"]) if known else []
+    adjusted = estimate(values, table.confidence, seed)
+    verdict, reason = table.decide(passed, same_item, contrast)
+    beyond, _ = table.decide(passed, same_item, adjusted)
+    return Audit(within, same_item, unrelated, passed, contrast, adjusted, verdict, reason, beyond)

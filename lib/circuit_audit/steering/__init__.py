@@ -1,0 +1,1 @@
+"""Lenses, word directions, steered generation and what to measure on it."""

@@ -1,0 +1,94 @@
+"""Where to steer and how hard: the band of layers, and the strength at which a task breaks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from circuit_audit.models.model import Model
+from circuit_audit.progress import track
+from circuit_audit.steering.directions import Steer
+from circuit_audit.steering.lens import Lens, rank
+from circuit_audit.steering.protocol import Protocol
+from circuit_audit.steering.runs import Answer, generate, residuals
+from circuit_audit.steering.text_checks import flags, repetition
+
+BAND_TOKENS = 16  # answer tokens per prompt from which the band is chosen
+
+
+def next_token_ranks(lens: Lens, answers: Sequence[Answer]) -> pd.DataFrame:
+    """The lens rank of each answer token, by layer, at the position that predicts it."""
+    before = [residuals(lens.model, a)[:, len(a.prompt) - 1 : -1] for a in answers]
+    states = torch.cat(before, 1)
+    ids = torch.tensor([token for answer in answers for token in answer.ids])
+    texts = [number for number, answer in enumerate(answers) for _ in answer.ids]
+    ranks = {
+        layer: rank(lens.logits(layer, states[layer]), ids).tolist()
+        for layer in track(lens.layers, "Reading layers")
+    }
+    return pd.DataFrame(ranks).assign(text=texts).melt("text", var_name="layer", value_name="rank")
+
+
+def choose_band(model: Model, ranks: pd.DataFrame, protocol: Protocol) -> list[int]:
+    """Evenly spaced layers, from where the median rank falls below the protocol's bar for good."""
+    medians = ranks.groupby("layer")["rank"].median()
+    poor = medians[medians > max(1, protocol.band_rank_share * model.config.vocab_size)]
+    top = model.n_layers - 2
+    onset = min(poor.index.max() + 1 if len(poor) else medians.index.min(), top)
+    end = min(onset + protocol.band_depth_share * model.n_layers, top)
+    return sorted({round(layer) for layer in np.linspace(onset, end, protocol.band_layers)})
+
+
+def measured_band(lens: Lens, prompts: Sequence[list[int]], protocol: Protocol) -> list[int]:
+    answers = generate(lens.model, prompts, max_new=BAND_TOKENS)
+    return choose_band(lens.model, next_token_ranks(lens, answers), protocol)
+
+
+def climb(
+    model: Model,
+    tasks: Sequence[tuple[list[int], str]],
+    steer: Steer,
+    ladder: Sequence[float],
+    bisections: int,
+    max_new: int,
+    where: str = "all",
+) -> pd.DataFrame:
+    """Every answer from a ladder of strengths in both signs, then from bisecting each break.
+
+    A task is a prompt and its task word. `steer` has strength one.
+    """
+    if not ladder or min(ladder) <= 0:
+        raise ValueError("The ladder needs strengths above zero; both signs of each are run.")
+
+    def attempt(points: list[tuple[int, int, float]], stage: str) -> pd.DataFrame:
+        prompts = [tasks[task][0] for task, _, _ in points]
+        steers = [steer * (sign * strength) for _, sign, strength in points]
+        answers = generate(model, prompts, steers, max_new, where)
+        table = pd.DataFrame(points, columns=["task", "sign", "strength"])
+        raised = [flags(a.text, tasks[t][1]) for a, t in zip(answers, table.task, strict=True)]
+        table["intact"], table["flags"] = [not r for r in raised], [", ".join(r) for r in raised]
+        table["repetition"] = [repetition(answer.ids) for answer in answers]
+        return table.assign(stage=stage, answer=answers)
+
+    points = [(t, sign, s) for t in range(len(tasks)) for sign in (1, -1) for s in ladder]
+    table = attempt(points, "ladder")
+    for _ in range(bisections):
+        bounded = brackets(table).query("0 < intact and broken < inf")
+        middles = [(t, s, math.sqrt(a * b)) for t, s, a, b in bounded.itertuples(index=False)]
+        if middles:
+            table = pd.concat([table, attempt(middles, "bisection")], ignore_index=True)
+    return table
+
+
+def brackets(attempts: pd.DataFrame) -> pd.DataFrame:
+    """For each task and sign: the lowest strength that broke it, and the highest tried below that.
+
+    `intact` is 0 if the weakest push broke the task, and `broken` infinite if none did.
+    """
+    lines = []
+    for (task, sign), tried in attempts.groupby(["task", "sign"]):
+        broken = min(tried.strength[~tried.intact], default=math.inf)
+        lines.append((task, sign, max(tried.strength[tried.strength < broken], default=0), broken))
+    return pd.DataFrame(lines, columns=["task", "sign", "intact", "broken"])

@@ -1,0 +1,142 @@
+"""Neurons and transcoders behind one interface: what features read, and what they write."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from circuit_audit.models.kernels import linear
+from circuit_audit.models.model import Model
+from circuit_audit.tracing.forward import READ_HOOKS, WRITE_HOOKS, LayerRecord
+from circuit_audit.tracing.upstream import CrossLayerTranscoder
+
+
+class Dictionary(ABC):
+    name: str
+    size: int  # features per layer
+    read_hook: str
+    write_hook: str
+    cross_layer = False
+    skips: list[Tensor] | None = None  # per layer; the skip path is `x @ skip`
+
+    def read(self, record: LayerRecord) -> Tensor:
+        return record.reader(self.read_hook)(record.residual)
+
+    @abstractmethod
+    def activations(self, layer: int, record: LayerRecord) -> Tensor:
+        """[batch, position, feature]"""
+
+    @abstractmethod
+    def pre_activations(self, layer: int, record: LayerRecord) -> Tensor:
+        """[batch, position, feature]: what the edges into a feature add up to."""
+
+    @abstractmethod
+    def encoders(
+        self, layer: int, record: LayerRecord, positions: Tensor, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Vectors [n, width] and biases [n] that give pre-activations in the first prompt."""
+
+    @abstractmethod
+    def decoders(self, layer: int, features: Tensor) -> Tensor:
+        """[n, layers written to, width], starting with the features' own layer."""
+
+    @abstractmethod
+    def output_bias(self, layer: int) -> Tensor | float: ...
+
+    def decode(self, layer: int, activations: Tensor) -> Tensor:
+        """[..., feature] to [layers written to, ..., width]."""
+        used = activations.flatten(0, -2).any(0).nonzero()[:, 0]
+        decoders = self.decoders(layer, used)
+        written = activations[..., used] @ decoders.flatten(1)
+        return written.unflatten(-1, decoders.shape[1:]).movedim(-2, 0)
+
+    def baseline(self, layer: int, record: LayerRecord) -> Tensor | float:
+        """The part of the reconstruction that no feature writes: the bias and any skip path."""
+        skipped = linear(self.read(record), self.skips[layer].T) if self.skips else 0.0
+        return skipped + self.output_bias(layer)
+
+
+class Neurons(Dictionary):
+    """The MLP's own hidden units: no training and no error."""
+
+    name, read_hook, write_hook = "neurons", "mlp.hook_in", "mlp.hook_out"
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.size = model.weight(0, "down").shape[1]
+
+    def activations(self, layer: int, record: LayerRecord) -> Tensor:
+        return record.hidden
+
+    def pre_activations(self, layer: int, record: LayerRecord) -> Tensor:
+        return record.hidden
+
+    def encoders(
+        self, layer: int, record: LayerRecord, positions: Tensor, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        # Arora et al. (2026): hold the ratio f(g)/g, and give a gate's two branches half each.
+        gate = record.gate[0, positions, features]
+        ratio = self.model.part(layer, "activation")(gate) / gate.masked_fill(gate == 0, 1)
+        shares = {"gate": ratio}
+        if record.up is not None:
+            shares = {"gate": ratio * record.up[0, positions, features] / 2, "up": ratio * gate / 2}
+        vectors, biases = gate.new_zeros(len(gate), self.model.width), torch.zeros_like(gate)
+        for name, share in shares.items():
+            vectors += share[:, None] * self.model.weight(layer, name)[features]
+            if (bias := self.model.part(layer, name).bias) is not None:
+                biases += share * bias[features]
+        return vectors, biases
+
+    def decoders(self, layer: int, features: Tensor) -> Tensor:
+        return self.model.weight(layer, "down").T[features, None]
+
+    def output_bias(self, layer: int) -> Tensor | float:
+        bias = self.model.part(layer, "down").bias
+        return 0.0 if bias is None else bias
+
+
+class Transcoders(Dictionary):
+    """A circuit-tracer `TranscoderSet` or `CrossLayerTranscoder`, held as `.module`."""
+
+    def __init__(self, module: Any, name: str, model: Model) -> None:
+        self.name, self.size = name, module.d_transcoder
+        self.cross_layer = isinstance(module, CrossLayerTranscoder)
+        self.read_hook, self.write_hook = module.feature_input_hook, module.feature_output_hook
+        width = module.d_model if self.cross_layer else module[0].d_model
+        if (module.n_layers, width) != (model.n_layers, model.width):
+            raise ValueError(
+                f"The dictionary {name} has {module.n_layers} layers of width {width}, but "
+                f"{model.name} has {model.n_layers} of width {model.width}."
+            )
+        for hook, known in ((self.read_hook, READ_HOOKS), (self.write_hook, WRITE_HOOKS)):
+            if hook not in known:
+                raise ValueError(f"The dictionary {name} uses the hook {hook!r}; known: {known}.")
+        self.module = module.to(model.device, model.dtype).requires_grad_(False)
+        if module.skip_connection:
+            identity = torch.eye(width, device=model.device, dtype=model.dtype)
+            self.skips = [module.compute_skip(layer, identity) for layer in range(model.n_layers)]
+
+    def _parameters(self, layer: int) -> tuple[Tensor, Tensor]:
+        if self.cross_layer:
+            return self.module._get_encoder_weights(layer), self.module.b_enc[layer]
+        return self.module[layer].W_enc, self.module[layer].b_enc
+
+    def pre_activations(self, layer: int, record: LayerRecord) -> Tensor:
+        return linear(self.read(record), *self._parameters(layer))
+
+    def activations(self, layer: int, record: LayerRecord) -> Tensor:
+        return self.module.apply_activation_function(layer, self.pre_activations(layer, record))
+
+    def encoders(
+        self, layer: int, record: LayerRecord, positions: Tensor, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        weight, bias = self._parameters(layer)
+        return weight[features], bias[features]
+
+    def decoders(self, layer: int, features: Tensor) -> Tensor:
+        vectors = self.module._get_decoder_vectors(layer, features)
+        return vectors if self.cross_layer else vectors[:, None]
+
+    def output_bias(self, layer: int) -> Tensor:
+        return self.module.b_dec[layer] if self.cross_layer else self.module[layer].b_dec

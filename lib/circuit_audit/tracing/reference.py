@@ -1,0 +1,74 @@
+"""circuit-tracer's own attribution on our model's weights: the oracle that checks the sweep."""
+
+from typing import Any
+
+import torch
+from transformer_lens import HookedTransformerConfig
+from transformer_lens.pretrained import weight_conversions
+
+from circuit_audit.models.model import Model
+from circuit_audit.tracing import upstream
+
+CONVERTERS = {
+    "llama": weight_conversions.convert_llama_weights,
+    "qwen3": weight_conversions.convert_qwen3_weights,
+    "gemma2": weight_conversions.convert_gemma_weights,
+    "gpt2": weight_conversions.convert_gpt2_weights,
+}
+
+
+def _lens_config(model: Model) -> HookedTransformerConfig:
+    """TransformerLens knows models by name only, so describe this one to it."""
+    config, kind = model.config, model.config.model_type
+    heads = config.num_attention_heads
+    fields: dict[str, Any] = {
+        "n_layers": model.n_layers,
+        "d_model": model.width,
+        "n_heads": heads,
+        "d_head": getattr(config, "head_dim", model.width // heads),
+        "d_mlp": model.weight(0, "down").shape[1],
+        "d_vocab": config.vocab_size,
+        "n_ctx": 512,
+        "dtype": model.dtype,
+        "device": str(model.device),
+        "original_architecture": type(model.network).__name__,
+        "init_weights": False,
+    }
+    if kind == "gpt2":
+        fields |= {"act_fn": "gelu_new", "normalization_type": "LN", "n_ctx": config.n_positions}
+        return HookedTransformerConfig(**fields, eps=config.layer_norm_epsilon)
+    fields |= {"act_fn": "silu", "normalization_type": "RMS", "eps": config.rms_norm_eps}
+    fields |= {"positional_embedding_type": "rotary", "rotary_dim": fields["d_head"]}
+    fields |= {"rotary_base": config.rope_theta, "gated_mlp": True, "final_rms": True}
+    fields |= {"n_key_value_heads": config.num_key_value_heads, "use_qk_norm": kind == "qwen3"}
+    if kind == "gemma2":
+        fields |= {
+            "act_fn": "gelu_pytorch_tanh",
+            "use_normalization_before_and_after": True,
+            "attn_scale": config.query_pre_attn_scalar**0.5,
+            "attn_scores_soft_cap": config.attn_logit_softcapping,
+            "output_logits_soft_cap": config.final_logit_softcapping,
+            "use_local_attn": True,
+            "window_size": config.sliding_window,
+            "attn_types": ["local" if "sliding" in t else "global" for t in config.layer_types],
+        }
+    return HookedTransformerConfig(**fields)
+
+
+class Reference:
+    """`Reference(model, transcoders).graph(ids)` is circuit-tracer's graph of those token ids."""
+
+    def __init__(self, model: Model, transcoders: Any) -> None:
+        if model.config.model_type not in CONVERTERS:
+            raise ValueError(f"circuit-tracer is a valid oracle only for {', '.join(CONVERTERS)}.")
+        self._attribute, replacement_model = upstream.attribution()
+        config = _lens_config(model)
+        self.model = replacement_model(config)
+        weights = CONVERTERS[model.config.model_type](model.network, config)
+        self.model.load_state_dict(self.model.fill_missing_keys(weights), strict=False)
+        self.model.tokenizer = model.tokenizer
+        self.model._configure_replacement_model(transcoders)
+
+    def graph(self, ids: list[int], max_features: int | None = None, batch_size: int = 32) -> Any:
+        options = {"max_feature_nodes": max_features, "batch_size": batch_size}
+        return self._attribute(torch.tensor(ids), self.model, **options)
