@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -26,3 +27,22 @@ def public_data():
     if not folder:
         pytest.skip("CIRCUIT_AUDIT_PUBLIC_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    """A one-chapter book, as the working directory."""
+    from toy_book import make_toy_book
+
+    monkeypatch.chdir(make_toy_book(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -1,7 +1,6 @@
 """Random circuit-tracer dictionaries of every kind."""
 
 import torch
-
 from circuit_audit.tracing import upstream
 
 

@@ -4,9 +4,6 @@ import jsonschema
 import numpy as np
 import pytest
 import torch
-from random_dictionaries import random_transcoders
-from tiny import ARCHITECTURES
-
 from circuit_audit import Tracer, load_model, read_rows
 from circuit_audit.tracing import graphs, upstream
 from circuit_audit.tracing.forward import READ_HOOKS, WRITE_HOOKS
@@ -19,8 +16,10 @@ from circuit_audit.tracing.interventions import (
     scale,
     swap,
 )
-from circuit_audit.tracing.pruning import export_graph, prune, propose_supernodes, scores
+from circuit_audit.tracing.pruning import export_graph, propose_supernodes, prune, scores
 from circuit_audit.tracing.reference import Reference
+from random_dictionaries import random_transcoders
+from tiny import ARCHITECTURES
 
 PROMPT = "a cat sat"
 KINDS = [
@@ -143,6 +142,14 @@ def test_a_cap_keeps_influential_features_and_their_edges(make):
     influence = prune(whole, 1.0, 1.0).nodes.query("kind == 'feature'").influence
     assert influence.reindex(kept.tolist()).sum() > 0.95 * influence.nlargest(32).sum()
     assert scores(capped)["replacement"] < scores(whole)["replacement"]
+
+
+def test_a_cap_of_several_chunks_keeps_every_edge(make):
+    tracer = make(kind=KINDS[0])
+    whole, capped = tracer.graph(PROMPT, None), tracer.graph(PROMPT, 600)
+    kept = capped.selected_features
+    expected = whole.adjacency_matrix[kept[:, None], kept]
+    torch.testing.assert_close(capped.adjacency_matrix[:600, :600], expected)
 
 
 def test_chunk_size_does_not_change_a_graph(make, monkeypatch):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-
 from circuit_audit import load_model
 from circuit_audit.progress import track
 from circuit_audit.storage import write_text

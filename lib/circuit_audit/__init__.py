@@ -7,16 +7,17 @@ if TYPE_CHECKING:
     from circuit_audit.comparison.cosine import cosine
     from circuit_audit.comparison.graph_files import read_rows
     from circuit_audit.comparison.rows import Row
-    from circuit_audit.models.loading import load_model
+    from circuit_audit.models.loading import load_model, load_tokenizer
     from circuit_audit.tracing.tracer import Tracer
 
-__all__ = ["Row", "Tracer", "cosine", "load_model", "read_rows"]
+__all__ = ["Row", "Tracer", "cosine", "load_model", "load_tokenizer", "read_rows"]
 
 _HOMES = {
     "Row": "comparison.rows",
     "Tracer": "tracing.tracer",
     "cosine": "comparison.cosine",
     "load_model": "models.loading",
+    "load_tokenizer": "models.loading",
     "read_rows": "comparison.graph_files",
 }
 

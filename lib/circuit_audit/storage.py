@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,3 +52,16 @@ def cache_entry(kind: str, key: object) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         yield folder
+
+
+def replace_folder(new: Path, destination: Path) -> None:
+    """Swap a finished folder into place. `new` must be on the same file system."""
+    old = new.with_name(f"{new.name}.old")
+    try:
+        if destination.exists():
+            destination.rename(old)
+        new.rename(destination)
+    finally:
+        if old.exists() and not destination.exists():
+            old.rename(destination)
+    shutil.rmtree(old, ignore_errors=True)

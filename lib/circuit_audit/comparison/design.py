@@ -5,8 +5,7 @@ about, `group` the one that the target belongs to, and `rank` the item's place i
 Pairs are formed within a `block`, and statistics resample whole `unit`s.
 """
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,11 @@ import pandas as pd
 
 from circuit_audit.comparison.cosine import MAX_ROWS
 from circuit_audit.comparison.graph_files import UNSETTLED, read_rows
+from circuit_audit.comparison.rows import Row
+from circuit_audit.progress import track
 
+POST_COUNTRIES = ("Australia", "Canada", "New Zealand", "Pakistan")
 REWORDED = -1  # the template number of the positive control's prompt
-FACTORS = {"group": "group", "prompt": "graph", "subject": "prompt's subject"}
 
 
 def screen(items: pd.DataFrame, tokenizer: Any, shortest: int = 1) -> pd.DataFrame:
@@ -86,10 +87,24 @@ def _fill(template: str, group: str) -> str:
 
 def trace(tracer: Any, plan: pd.DataFrame, max_features: int | None = None) -> pd.DataFrame:
     """The plan with a `row` for each line. Items are traced with a leading space."""
-    lines = plan.groupby("prompt", sort=False).item
-    prompts, targets = zip(*((p, [" " + i for i in items]) for p, items in lines), strict=True)
-    rows = [row for graph in tracer.rows(prompts, targets, max_features) for row in graph]
-    return plan.assign(row=pd.Series(rows, index=np.concatenate([i.index for _, i in lines])))
+    return _with_rows(plan, lambda prompts, targets: tracer.rows(prompts, targets, max_features))
+
+
+def trace_graphs(tracer: Any, plan: pd.DataFrame, max_features: int | None = 4096) -> pd.DataFrame:
+    """Like `trace`, but from whole graphs, whose features are chosen by influence."""
+
+    def rows(prompts: list[str], targets: list[list[str]]) -> list[list[Row]]:
+        jobs = track(list(zip(prompts, targets, strict=True)), "Building graphs")
+        return [tracer.graph(prompt, max_features, listed).rows() for prompt, listed in jobs]
+
+    return _with_rows(plan, rows)
+
+
+def _with_rows(plan: pd.DataFrame, rows_of: Callable[..., list[list[Row]]]) -> pd.DataFrame:
+    lines = dict(list(plan.groupby("prompt", sort=False).item))
+    graphs = rows_of(list(lines), [[" " + item for item in items] for items in lines.values()])
+    index = np.concatenate([items.index for items in lines.values()])
+    return plan.assign(row=pd.Series([row for rows in graphs for row in rows], index))
 
 
 def plan_from_graphs(
@@ -121,17 +136,19 @@ def plan_from_graphs(
 
 
 def confounds(plan: pd.DataFrame) -> list[str]:
-    """A sentence for each two factors that split the design in the same way."""
+    """A sentence for each two factors that this design cannot separate."""
     plan = plan[plan.template != REWORDED]
     if plan.subject.nunique() < 2:
         return ["Every graph is about one group, so there is no other group to compare it with."]
-    found = []
-    for a, b in combinations(FACTORS, 2):
-        # The claim is about items in their own group's prompts; only foreign targets free a subject.
-        lines = plan if "subject" in (a, b) else plan[plan.group == plan.subject]
-        if lines[a].nunique() == lines[b].nunique() == len(lines[[a, b]].drop_duplicates()):
-            found.append(
-                f"Same {FACTORS[a]} and same {FACTORS[b]} cannot be told apart: there is exactly "
-                f"one {FACTORS[b]} for each {FACTORS[a]}."
-            )
+    at_home, found = plan[plan.group == plan.subject], []
+    if at_home.groupby("group").prompt.nunique().max() == 1:
+        found.append(
+            "Same group and same graph cannot be told apart: each group's items are at home in "
+            "only one graph."
+        )
+    if len(at_home) == len(plan):
+        found.append(
+            "The target's group and the prompt's subject cannot be told apart: no item is traced "
+            "in a prompt about another group."
+        )
     return found

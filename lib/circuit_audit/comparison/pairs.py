@@ -79,3 +79,17 @@ def pair_table(
             table["unembedding"] = (vectors @ vectors.T)[a, b]
         tables.append(pd.DataFrame(table))
     return pd.concat(tables, ignore_index=True)
+
+
+def design_grid(pairs: pd.DataFrame, group: str = "group") -> pd.DataFrame:
+    """The mean cosine in each cell of same or different group by same or different graph."""
+
+    def cell(*conditions: str) -> str:
+        cosines = pairs.cosine[pairs.condition.isin(conditions)]
+        return f"{cosines.mean():.2f} ({len(cosines):,} pairs)" if len(cosines) else "empty"
+
+    grid = {
+        "same graph": [cell("within"), cell("within foreign")],
+        "different graphs": [cell("home"), cell("same template", "unrelated")],
+    }
+    return pd.DataFrame(grid, [f"same {group}", f"different {group}"])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 
@@ -31,3 +32,7 @@ class Row:
         return (
             self.target if self.token == self.target else f"{self.target} [{self.token.strip()}…]"
         )
+
+    def by_feature(self) -> pd.Series:
+        """The weights by (layer, feature), added up over positions."""
+        return pd.Series(self.weights).groupby([self.sites[:, 0], self.sites[:, 2]]).sum()

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
+FEWEST_UNITS = 6  # for a 95% interval
 EXACT_UNITS = 14  # up to here, every subset is tried
 DRAWS = 2**EXACT_UNITS - 1
 
@@ -35,6 +36,15 @@ class Estimate:
     def __str__(self) -> str:
         return format(self)
 
+    @property
+    def bounded(self) -> bool:
+        return math.isfinite(self.low)
+
+    def exp(self) -> "Estimate":
+        """From a mean of logarithms to a geometric mean. `p` and `error` stay on the log scale."""
+        low = math.exp(self.low) if self.bounded else self.low
+        return replace(self, mean=math.exp(self.mean), low=low, high=math.exp(self.high))
+
     def side(self, above: str, below: str, unclear: str, of: float = 0.0) -> str:
         """The wording that fits where the whole interval lies."""
         return above if self.low > of else below if self.high < of else unclear
@@ -48,7 +58,7 @@ def estimate(values: ArrayLike, confidence: float = 0.95, seed: int = 0) -> Esti
     """The mean of one value per independent unit, by the sign-flip test and its inverse.
 
     Flipping a subset's signs raises the total when that subset's mean is negative, so the means
-    of random subsets give both the p-value and the interval. At 95% this takes six units.
+    of random subsets give both the p-value and the interval.
     """
     values = np.asarray(values, dtype=float)
     n = len(values)

@@ -45,10 +45,8 @@ def read_items(name: str | Path) -> pd.DataFrame:
         if (top := next((i for i, r in enumerate(rows) if {*COLUMNS} <= {*_header(r)}), -1)) >= 0
     ]
     if len(headed) != 1:
-        found = f"{len(headed)} sheets with" if headed else "no"
-        raise ValueError(
-            f'{name} has {found} a header row naming "group" and "item"; it needs one.'
-        )
+        found = f"{len(headed)} sheets with a" if headed else "no"
+        raise ValueError(f'{name} has {found} header row naming "group" and "item"; it needs one.')
     [(rows, top)] = headed
     header, lines, problems = _header(rows[top]), {}, []
     if any(header.count(column) > 1 for column in COLUMNS):

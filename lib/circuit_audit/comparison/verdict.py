@@ -1,6 +1,5 @@
 """The decision table, and the verdict that it gives on a table of pairs."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -42,7 +41,7 @@ class DecisionTable(Settings):
     def decide(self, control: Estimate, same_item: Estimate, contrast: Estimate) -> tuple[str, str]:
         """The verdict and reason of the first rule that applies."""
         holds = {
-            "no interval": not all(math.isfinite(e.low) for e in (control, same_item, contrast)),
+            "no interval": not all(e.bounded for e in (control, same_item, contrast)),
             "control fails": not control.low > self.smallest_effect,
             "mean too low": same_item.mean < self.kill_below,
             "contrast above": contrast.low > self.smallest_effect,
@@ -54,6 +53,7 @@ class DecisionTable(Settings):
 
 
 def read_decision_table(path: str | Path) -> DecisionTable:
+    """Read a file like data/decision-table.yml."""
     table = read_settings(path, DecisionTable)
     if not table.rules or table.rules[-1].when != "otherwise":
         raise ValueError(f'{path}: the last rule must be "otherwise".')
@@ -71,6 +71,19 @@ class Audit:
     verdict: str
     reason: str
     adjusted_verdict: str
+
+    def summary(self, table: DecisionTable) -> dict[str, str]:
+        """The numbers that the verdict rests on, for display."""
+        alone = "killed" if self.same_item.mean < table.kill_below else "passes"
+        return {
+            "variant test": f"{self.same_item:.2f}",
+            "the post's rule alone": alone if self.same_item.n else "unavailable",
+            "control minus its negative": f"{self.control:.2f}",
+            "home minus foreign": f"{self.contrast:.2f}",
+            "adjusted": f"{self.adjusted:.2f}",
+            "verdict": self.verdict,
+            "verdict if adjusted": self.adjusted_verdict,
+        }
 
 
 def audit(

@@ -39,7 +39,7 @@ def load_model(
     name = str(Path(name).resolve() if Path(name).is_dir() else name)
     config = _read_config(name)
     architecture_of(config.model_type, name)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer = load_tokenizer(name)
     revision = config._commit_hash or digest(
         [file_digest(path) for path in sorted(Path(name).glob("*.safetensors"))]
     )
@@ -69,6 +69,11 @@ def load_model(
         if type(module) is nn.Linear:
             module.__class__ = FrozenLinear
     return Model(network, tokenizer, name, revision, dtype)
+
+
+def load_tokenizer(name: str) -> Any:
+    """A model's tokenizer, without its weights."""
+    return transformers.AutoTokenizer.from_pretrained(name, config=_read_config(name))
 
 
 def _read_config(name: str) -> transformers.PretrainedConfig:

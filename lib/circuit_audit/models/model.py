@@ -37,6 +37,14 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.n_layers} layers, width {self.width}, {self.precision})"
 
+    def check_layers(self, layers: Sequence[int]) -> None:
+        if not len(layers) or len(set(layers)) < len(layers):
+            raise ValueError(f"Give at least one layer, and none twice: {list(layers)}.")
+        for layer in layers:
+            if not 0 <= layer < self.n_layers:
+                last = self.n_layers - 1
+                raise ValueError(f"Layer {layer} is out of range: {self.name} has 0 to {last}.")
+
     def part(self, layer: int, name: str) -> Any:
         """A block's module by its name in `Architecture`, or None if the block has none."""
         path = getattr(self.architecture, name)

@@ -67,6 +67,11 @@ class Steer:
     def __mul__(self, factor: float) -> "Steer":
         return replace(self, push=self.push * factor)
 
+    def only(self, layer: int) -> "Steer":
+        """This edit at one of its layers."""
+        at = [self.layers.index(layer)]
+        return Steer((layer,), self.push[at], self.basis[at], self.gauge[at])
+
     def matched_to(self, other: "Steer") -> "Steer":
         """This ablation, rescaled at each position to remove the norm that `other` would."""
         return replace(self, gauge=other.basis)

@@ -15,6 +15,7 @@ from circuit_audit.steering.protocol import Protocol
 from circuit_audit.steering.runs import Answer, generate, residuals
 from circuit_audit.steering.text_checks import flags, repetition
 
+LADDER = (0.0075, 0.015, 0.03, 0.06, 0.12, 0.24, 0.48)  # audit-03's doublings, from its own
 BAND_TOKENS = 16  # answer tokens per prompt from which the band is chosen
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 import torch
@@ -13,7 +14,7 @@ from circuit_audit.models.memory import require_memory
 from circuit_audit.models.model import Model
 from circuit_audit.progress import track
 from circuit_audit.project import read_lines
-from circuit_audit.steering.lens import Lens, check_layers
+from circuit_audit.steering.lens import Lens
 from circuit_audit.storage import atomic, cache_entry
 
 FORMAT = 1
@@ -28,7 +29,7 @@ class Sample:
     skip: int
 
 
-def take_sample(model: Model, text: str, prompts: int, length: int, skip: int) -> Sample:
+def take_sample(model: Model, text: str | Path, prompts: int, length: int, skip: int) -> Sample:
     """The openings of the first `prompts` lines of the file `text` that are long enough."""
     if prompts < 2 or not 0 <= skip <= length - 2:
         raise ValueError("A lens needs 2 or more prompts, each 2 or more tokens longer than skip.")
@@ -43,7 +44,7 @@ def take_sample(model: Model, text: str, prompts: int, length: int, skip: int) -
 
 def pull_back(model: Model, vectors: Tensor, layers: Sequence[int], sample: Sample) -> Tensor:
     """[layer, vector, width]: `vectors @ J` exactly, by one backward pass per vector and passage."""
-    check_layers(model, layers)
+    model.check_layers(layers)
     total = sum(_pull_back(model, vectors, layers, ids, sample.skip) for ids in sample.passages)
     return torch.as_tensor(total) / len(sample.passages)
 
@@ -77,7 +78,7 @@ def _pull_back(
 
 def fit_lens(model: Model, sample: Sample, lowest_layer: int = 0) -> Lens:
     """Fit the Jacobian lens, or finish a fit that was interrupted, or read it from the cache."""
-    check_layers(model, [lowest_layer])
+    model.check_layers([lowest_layer])
     layers, count = range(lowest_layer, model.n_layers - 1), len(sample.passages)
     if not layers:
         raise ValueError(f"The lens's lowest layer must be below the last, {model.n_layers - 1}.")

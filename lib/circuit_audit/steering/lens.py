@@ -1,7 +1,6 @@
 """Reading a layer's residual stream as words, with the logit lens or a Jacobian lens."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -14,15 +13,6 @@ from torch import Tensor
 from circuit_audit.models.model import Model
 
 
-def check_layers(model: Model, layers: Sequence[int]) -> None:
-    if not len(layers) or len(set(layers)) < len(layers):
-        raise ValueError(f"Give at least one layer, and none twice: {list(layers)}.")
-    for layer in layers:
-        if not 0 <= layer < model.n_layers:
-            last = model.n_layers - 1
-            raise ValueError(f"Layer {layer} is out of range: {model.name} has layers 0 to {last}.")
-
-
 @dataclass(frozen=True)
 class Lens:
     """`Lens(model)` is the logit lens. With `matrices`, a residual is transported first."""
@@ -31,6 +21,7 @@ class Lens:
     matrices: dict[int, Tensor] | None = None
     n_prompts: int = 0
     agreement: pd.Series | None = None  # by layer: the cosine between fits on two halves
+    inputs: tuple[Path, ...] = ()  # the local file that it came from
 
     @property
     def layers(self) -> list[int]:
@@ -40,7 +31,7 @@ class Lens:
 
     def transport(self, layer: int, vectors: Tensor, backwards: bool = False) -> Tensor:
         """`J @ vector` for each vector, or backwards `vector @ J`."""
-        check_layers(self.model, [layer])
+        self.model.check_layers([layer])
         if layer not in self.layers:
             raise ValueError(f"The lens has no layer {layer}; its lowest is {self.layers[0]}.")
         if self.matrices is None or layer not in self.matrices:
@@ -91,4 +82,4 @@ def load_lens(model: Model, source: str | Path) -> Lens:
     for name in names or re.findall(r"(.+)_jacobian_lens", path.name):
         if Path(str(name)).name.lower() != Path(model.name).name.lower():
             raise ValueError(f"The lens {source} was recorded for {name}, not {model.name}.")
-    return Lens(model, matrices, int(saved["n_prompts"]))
+    return Lens(model, matrices, int(saved["n_prompts"]), inputs=(path,) * (path == Path(source)))

@@ -33,6 +33,15 @@ class Protocol(Settings):
             raise ValueError(f"{sorted(both)} cannot be both pushed and held out.")
         return held_out
 
+    def task_word_for(self, prompt: str, given: str) -> str:
+        if not given and prompt not in self.tasks:
+            raise ValueError("You changed `prompt`, so give `task_word`: one that an answer needs.")
+        return given or self.tasks[prompt]
+
+    def unrelated_to(self, words: Sequence[str]) -> list[str]:
+        taken = {word.lower() for word in words}
+        return [word for word in self.unrelated if word.lower() not in taken]
+
     def judge(self, gain: Estimate, control_ps: Sequence[float], intact: float) -> dict[str, bool]:
         """The three tests of a window."""
         return {

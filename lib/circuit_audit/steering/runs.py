@@ -14,7 +14,6 @@ from circuit_audit.models.hooks import Hooks
 from circuit_audit.models.model import Model
 from circuit_audit.progress import track
 from circuit_audit.steering.directions import Steer
-from circuit_audit.steering.lens import check_layers
 
 STEERED_POSITIONS = ("all", "not-first", "prompt", "answer")
 GENERATION_TOKENS, SCORING_TOKENS = 16_384, 1_024  # per batch
@@ -53,7 +52,7 @@ class _Edits(Hooks):
             return
         if any(steer.layers != given[0].layers for steer in given):
             raise ValueError("The edits of one call must use the same layers.")
-        check_layers(model, given[0].layers)
+        model.check_layers(given[0].layers)
         empty = given[0].basis[:, :0]
         idle = Steer(given[0].layers, torch.zeros_like(given[0].push), empty, empty)
         filled = [steer or idle for steer in steers]

@@ -11,7 +11,8 @@ from circuit_audit.tracing.recipe import Recipe
 
 BATCH, LEARNING_RATE, WARM_UP = 1024, 0.01, 10
 CHUNK = 4096
-SKIP_RIDGE, DECODER_RIDGE = 1e-4, 0.1  # relative to the inputs' mean square
+SKIP_AT, SKIP_TOKENS = (0.3, 0.7), 30_000  # when the skip path is fitted, and on how much
+SKIP_RIDGE, DECODER_RIDGE = 1e-3, 0.1  # relative to the inputs' mean square
 
 
 def _moment(a: Tensor, b: Tensor) -> Tensor:
@@ -37,18 +38,7 @@ def _roughly_top_k(values: Tensor, k: int) -> Tensor:
 def fit_layer(x: Tensor, y: Tensor, recipe: Recipe, dtype: torch.dtype) -> dict[str, Tensor]:
     """A TopK transcoder from `x` to `y` [token, width], by circuit-tracer's parameter names."""
     draw = torch.Generator().manual_seed(recipe.seed)
-    x, y = x.float(), y.float()
-    x_mean, y_mean = x.mean(0), y.mean(0)
-    x, y = x - x_mean, y - y_mean
-    weights = {}
-    if recipe.skip:
-        # The best linear map has a closed form, which leaves the features the rest.
-        gram = linear(x.T, x.T)
-        gram.diagonal().add_(SKIP_RIDGE * gram.diagonal().mean())
-        weights["W_skip"] = torch.linalg.solve(gram, linear(x.T, y.T)).T.contiguous()
-        y, y_mean = y.sub_(linear(x, weights["W_skip"])), y_mean - weights["W_skip"] @ x_mean
-    x_size, y_size = (part[:CHUNK].square().mean().sqrt() for part in (x, y))
-    x, y = x.div_(x_size).to(dtype), y.div_(y_size).to(dtype)
+    (x, x_mean, x_size), (y, y_mean, y_size) = _standardised(x, dtype), _standardised(y, dtype)
     # Each feature starts as one example, so none starts dead.
     first = torch.randperm(max(len(x), recipe.width), generator=draw)[: recipe.width] % len(x)
     encoder = 0.5 * functional.normalize(x[first].float())
@@ -57,23 +47,47 @@ def fit_layer(x: Tensor, y: Tensor, recipe: Recipe, dtype: torch.dtype) -> dict[
     optimiser = torch.optim.Adam(
         [parameter.requires_grad_() for parameter in parameters], betas=(0.9, 0.99), fused=True
     )
+
+    def predict(x: Tensor) -> Tensor:
+        w_enc, b_enc, w_dec, b_dec = (parameter.to(dtype) for parameter in parameters)
+        active = _roughly_top_k(functional.linear(x, w_enc, b_enc), recipe.active)
+        return torch.addmm(b_dec, active, w_dec)
+
+    skip = encoder.new_zeros(y.shape[1], x.shape[1])
     for step in range(recipe.steps):
+        # Features get first claim on the signal. The skip path then takes what they leave.
+        if recipe.skip and step in {int(share * recipe.steps) for share in SKIP_AT}:
+            with torch.no_grad():
+                some = torch.randperm(len(x), generator=draw)[:SKIP_TOKENS].to(x.device)
+                left = y[some] - torch.cat([predict(part) for part in x[some].split(BATCH)])
+                more = _least_squares(x[some].float(), left.float())
+                skip, y = skip + more, torch.addmm(y, x, more.T.to(dtype), alpha=-1)
         schedule = min(1, (step + 1) / WARM_UP, 2 * (1 - step / recipe.steps))
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
         batch = torch.randint(len(x), (BATCH,), generator=draw).to(x.device)
         with torch.enable_grad():
-            w_enc, b_enc, w_dec, b_dec = (parameter.to(dtype) for parameter in parameters)
-            active = _roughly_top_k(functional.linear(x[batch], w_enc, b_enc), recipe.active)
             optimiser.zero_grad()
-            functional.mse_loss(torch.addmm(b_dec, active, w_dec), y[batch]).backward()
+            functional.mse_loss(predict(x[batch]), y[batch]).backward()
         optimiser.step()
     w_enc, b_enc, w_dec, b_dec = (parameter.detach() for parameter in parameters)
-    return weights | {
-        "W_enc": w_enc / x_size,
-        "b_enc": b_enc - w_enc @ x_mean / x_size,
-        "W_dec": w_dec * y_size,
-        "b_dec": b_dec * y_size + y_mean,
-    }
+    w_enc, skip = w_enc / x_size, skip * y_size / x_size
+    weights = {"W_enc": w_enc, "b_enc": b_enc - w_enc @ x_mean, "W_dec": w_dec * y_size}
+    weights["b_dec"] = b_dec * y_size + y_mean - skip @ x_mean
+    return weights | ({"W_skip": skip} if recipe.skip else {})
+
+
+def _standardised(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """Values with mean zero and about unit size, then the mean and size that they had."""
+    mean = values.mean(0, dtype=torch.float32)
+    size = (values[:: 1 + len(values) // CHUNK] - mean).square().mean().sqrt()
+    return torch.cat([((part - mean) / size).to(dtype) for part in values.split(CHUNK)]), mean, size
+
+
+def _least_squares(x: Tensor, y: Tensor) -> Tensor:
+    """The matrix [output, input] that best maps `x` to `y`."""
+    gram = linear(x.T, x.T)
+    gram.diagonal().add_(SKIP_RIDGE * gram.diagonal().mean())
+    return torch.linalg.solve(gram, linear(x.T, y.T)).T
 
 
 def encode(x: Tensor, weights: dict[str, Tensor], k: int) -> Tensor:

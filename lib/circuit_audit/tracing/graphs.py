@@ -69,10 +69,10 @@ class GraphBuilder:
         probabilities = self.model.soft_cap(recording.logits[0]).softmax(-1)[ids]
         logit_rows = self.sweep(logits).flatten(1)
         if cap < len(self.sites):
-            swept, rows = self._most_influential(logit_rows, probabilities, cap)
+            swept, kept = self._most_influential(logit_rows, probabilities, cap)
             selected = np.sort(swept)
             parts = (slice(first, first + 256) for first in range(0, cap, 256))
-            chunks: Iterator = ((swept[part], rows[part]) for part in parts)
+            chunks: Iterator = ((swept[part], kept[part]) for part in parts)
         else:
             selected = np.arange(len(self.sites))
             chunks = self._rows(selected)

@@ -19,7 +19,7 @@ CONTEXT = 6  # tokens shown before the one that a feature fires on
 
 @dataclass(frozen=True)
 class Card:
-    """A feature's strongest examples, one per passage, and the tokens that it promotes."""
+    """A feature's strongest distinct examples, and which of the passages' tokens it promotes most."""
 
     layer: int
     feature: int
@@ -69,18 +69,21 @@ def feature_cards(
         peaks.append(peak)
         places.append(place)
         positive, total = positive + (values > 0).sum((0, 1)), total + int(recording.traced.sum())
-    best, where = torch.cat(peaks).topk(min(top, len(texts)), 0), torch.cat(places)
-    promoted = logit_effects(tracer, ordered).topk(top).indices
+    best, where = torch.cat(peaks).sort(0, descending=True), torch.cat(places)
+    # Over the whole vocabulary, rare tokens with outlying embeddings would top every list.
+    seen = torch.tensor(sorted({token for ids in texts for token in ids[1:]}))
+    promoted = seen[logit_effects(tracer, ordered).cpu()[:, seen].topk(min(top, len(seen))).indices]
     cards, decode = {}, model.tokenizer.decode
     for i, feature in enumerate(ordered):
-        examples = []
+        examples: dict[tuple[int, ...], tuple[str, str, float]] = {}
         for value, passage in zip(best.values[:, i].tolist(), best.indices[:, i], strict=True):
+            if value <= 0 or len(examples) == top:
+                break
             ids, at = texts[passage], int(where[passage, i])
-            if value > 0:
-                examples.append((decode(ids[max(1, at - CONTEXT) : at]), decode(ids[at]), value))
-        cards[feature] = Card(
-            *feature, examples, model.spell(promoted[i]), float(positive[i] / total)
-        )
+            *before, token = context = ids[max(1, at - CONTEXT) : at + 1]
+            examples.setdefault(tuple(context), (decode(before), decode(token), value))
+        density = float(positive[i] / total)
+        cards[feature] = Card(*feature, list(examples.values()), model.spell(promoted[i]), density)
     return cards
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ Write = Callable[[int, LayerRecord], Tensor]  # an MLP's new output, given what 
 
 FREEZES = ("nothing", "attention", "all")
 BATCH_TOKENS = 512
+NEAREST = 3  # a matched control is drawn from this many features nearest in activation
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,34 @@ def activations(tracer: Tracer, prompt: Prompt) -> dict[Site, float]:
 
 
 def ablate(features: Iterable[Site]) -> Edit:
+    """Turn these features off."""
     return dict.fromkeys(features, 0.0)
 
 
 def scale(features: Edit, factor: float) -> Edit:
+    """Multiply these activations."""
     return {site: factor * value for site, value in features.items()}
 
 
 def swap(features: Iterable[Site], replacements: Edit) -> Edit:
     """Turn `features` off and `replacements` on."""
     return {**ablate(features), **replacements}
+
+
+def matched_random(active: Edit, chosen: Iterable[Site], draw: np.random.Generator) -> list[Site]:
+    """For each chosen feature, another at its layer and position with a similar activation."""
+    chosen = list(chosen)
+    taken, free = set(chosen), {site[:2]: list[Site]() for site in chosen}
+    for site in active:
+        if site[:2] in free and site not in taken:
+            free[site[:2]].append(site)
+    controls = []
+    for site in chosen:
+        if not (others := free[site[:2]]):
+            raise ValueError(f"No other active feature is left to match {site}: choose fewer.")
+        nearest = np.argsort([abs(active[other] - active[site]) for other in others])[:NEAREST]
+        controls.append(others.pop(draw.choice(nearest)))
+    return controls
 
 
 @torch.no_grad()
@@ -121,7 +141,7 @@ def _local_output(sources: Sources, layer: int, now: LayerRecord, errors: bool) 
     features = vectors[:, :, :-2].sum(2)
     if sources.dense:
         features = dictionary.decode(layer, sources.values[layer])[0]
-    error = vectors[:, :, -2] if errors else 0.0
+    error = sources.errors(layer) if errors else 0.0
     throwaway = real - dictionary.baseline(layer, clean)
     held = torch.where(sources.recording.traced[..., None], features + error, throwaway)
     return held + dictionary.baseline(layer, now)
@@ -145,8 +165,8 @@ def local_logits(tracer: Tracer, prompt: Prompt, errors: bool = True) -> Tensor:
 def replaced_logits(tracer: Tracer, prompts: Sequence[Prompt], layers: Iterable[int]) -> Tensor:
     """[prompt, vocabulary]: last-position logits with the dictionary in place of those MLPs."""
     model, dictionary, chosen = tracer.model, tracer.dictionary, set(layers)
-    if unknown := chosen - set(range(model.n_layers)):
-        raise ValueError(f"No layer {min(unknown)}: they run from 0 to {model.n_layers - 1}.")
+    if chosen:
+        model.check_layers(list(chosen))
 
     def run(batch: list[list[int]]) -> Tensor:
         tokens, traced = pad(model, batch)

@@ -24,7 +24,7 @@ FEATURE_TYPES = {
     "token": "embedding",
     "logit": "logit",
 }
-SAYS_RANK = 20  # a feature "says" a token that is among this many of those it promotes most
+SAYS_SHARE = 0.05  # a feature "says" the tokens in this top share of those that it promotes
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,18 @@ def prune(graph: TracedGraph, node_threshold: float = 0.8, edge_threshold: float
 
 
 def propose_supernodes(tracer: Tracer, circuit: Circuit, most: int = 6) -> Supernodes:
-    """The most influential groups: features that say the top logit, and the rest by place."""
+    """The most influential groups: features that say the top logit, and the rest by token."""
     nodes = circuit.nodes.query("kind == 'feature'")
     if nodes.empty:
         return {}
     answer = circuit.nodes.query("kind == 'logit'").nlargest(1, "influence").iloc[0]
     effects = logit_effects(tracer, list(zip(nodes.layer, nodes.feature, strict=True)))
-    says = ((effects > effects[:, answer.feature, None]).sum(1) < SAYS_RANK).cpu().numpy()
-    depth = np.where(nodes.layer < tracer.model.n_layers / 2, "early", "late")
+    says = (effects > effects[:, answer.feature, None]).float().mean(1).cpu().numpy() < SAYS_SHARE
+    tokens = [token.strip() for token in circuit.graph.tokens]
+    places = [f"on “{t}”" + f" ({i})" * (tokens.count(t) > 1) for i, t in enumerate(tokens)]
     names = [
-        f"{'say ' + answer.token.strip() if said else half}, on {token.strip()!r} ({position})"
-        for said, half, token, position in zip(
-            says, depth, nodes.token, nodes.position, strict=True
-        )
+        f"say “{answer.token.strip()}”" if said and at == len(tokens) - 1 else places[at]
+        for said, at in zip(says, nodes.position, strict=True)
     ]
     groups = nodes.groupby(np.array(names))
     top = groups.influence.sum().nlargest(most).index

@@ -34,7 +34,7 @@ class Recipe(Settings):
 
 
 RECIPES = {
-    "per-layer": Recipe(cross_layer=False, width=2048, active=32, steps=200, skip=True),
+    "per-layer": Recipe(cross_layer=False, width=2048, active=32, steps=180, skip=True),
     "cross-layer": Recipe(
         cross_layer=True, width=256, active=16, steps=250, skip=True, tokens=60_000
     ),

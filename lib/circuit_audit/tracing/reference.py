@@ -1,5 +1,6 @@
 """circuit-tracer's own attribution on our model's weights: the oracle that checks the sweep."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -71,4 +72,6 @@ class Reference:
 
     def graph(self, ids: list[int], max_features: int | None = None, batch_size: int = 32) -> Any:
         options = {"max_feature_nodes": max_features, "batch_size": batch_size}
-        return self._attribute(torch.tensor(ids), self.model, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Full backward hook")  # which is what it intends
+            return self._attribute(torch.tensor(ids), self.model, **options)

@@ -86,6 +86,10 @@ class Sources:
             neurons = slice(self.starts[layer], self.starts[layer + 1] - 2)
             edges[..., neurons] = products.mul_(self.values[layer][:, :length])
 
+    def errors(self, layer: int) -> Tensor:
+        """[batch, position, width]: the real MLP's output minus the dictionary's."""
+        return self.vectors[layer][:, :, -2]
+
     def error_slots(self) -> list[int]:
         return [end - 2 for end in self.starts[1:]]
 

@@ -1,0 +1,18 @@
+title: Circuit Tracing, With Controls
+author: The Circuit Tracing, With Controls authors
+copyright: "2027"
+only_build_toc_files: true
+execute: {execute_notebooks: "off"}  # papermill has already run them
+parse:
+  myst_enable_extensions: [colon_fence, deflist, dollarmath]
+sphinx:
+  recursive_update: true
+  extra_extensions: [sphinx-mathjax-offline]
+  config:
+    nb_render_markdown_format: myst
+    myst_heading_anchors: 3
+    html_static_path: [book/static]
+    html_css_files: [book.css]
+    html_title: Circuit Tracing, With Controls
+    html_theme_options:
+      navbar_persistent: []  # or there are two search boxes, and the phone menu does not open

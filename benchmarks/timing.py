@@ -1,0 +1,73 @@
+"""Timing helpers, and the Markdown in which results are printed."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import psutil
+import torch
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+# Not in the training text, and not a prompt of any chapter.
+TEXT = (
+    "When the old ferry finally reached the harbour, the passengers gathered their bags and waited "
+    "for the crew to lower the ramp, while gulls circled over the fish market and the first shops "
+) * 12
+
+
+def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The best time in seconds, and the result."""
+    best = float("inf")
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        best = min(best, time.perf_counter() - started)
+    return best, result
+
+
+def timed_with_memory(work: Callable[[], Any]) -> tuple[float, float, Any]:
+    """Seconds, the peak growth of memory in GB, and the result."""
+    if torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        seconds, result = timed(work)
+        return seconds, (torch.cuda.max_memory_allocated() - before) / 1e9, result
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds, result = timed(work)
+    done.set()
+    return seconds, (max(*sizes, process.memory_info().rss) - sizes[0]) / 1e9, result
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that memory which one case freed cannot hide the next one's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def line(*cells: object, header: bool = False) -> None:
+    texts = [
+        f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
+        if isinstance(cell, float)
+        else str(cell)
+        for cell in cells
+    ]
+    print(
+        "\n" * header
+        + "| "
+        + " | ".join(texts)
+        + " |"
+        + ("\n" + "|---" * len(cells) + "|") * header,
+        flush=True,
+    )

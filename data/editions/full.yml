@@ -1,0 +1,1 @@
+# Every chapter at its defaults.

@@ -1,0 +1,8 @@
+# circuit-audit sweep data/example/sweep.yml
+chapter: decisive-test
+edition: quick
+parameters:
+  graph_templates: 2
+grid:
+  dictionary: [neurons, per-layer]
+  seed: [0, 1]

@@ -1,0 +1,49 @@
+"""Sentences and tables."""
+
+from typing import Any
+
+import pandas as pd
+from IPython.display import display
+
+from circuit_audit.markup import escape
+from circuit_audit.running.execution import KEY
+
+
+def show(mime: str, content: str, **marks: Any) -> None:
+    display({mime: content}, raw=True, metadata={KEY: marks} if marks else {})
+
+
+def say(*paragraphs: str) -> None:
+    """Show Markdown. Pass any user's text or model token through `quote` first."""
+    show("text/markdown", "\n\n".join(paragraphs))
+
+
+def finding(sentence: str) -> None:
+    """The chapter's one main finding, which the introduction repeats."""
+    show("text/markdown", sentence, finding=True)
+
+
+def scrolling(html: str) -> str:
+    return f'<div class="scrolls tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def table_html(frame: pd.DataFrame | pd.Series, digits: int = 3) -> str:
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            if 0 < abs(value) < 0.5 * 10**-digits:
+                return f"{value:.0e}"
+            return "–" if pd.isna(value) else f"{value:.{digits}f}"
+        return escape(value)
+
+    frame = pd.DataFrame(frame)
+    if any(frame.index.names):
+        frame = frame.reset_index()
+    numbered = pd.api.types.is_integer_dtype(frame.index)
+    texts = frame.astype(object).map(cell).rename(index=escape, columns=escape)
+    html = texts.rename_axis(columns=None).to_html(escape=False, border=0, index=not numbered)
+    return scrolling(html)
+
+
+def table(frame: pd.DataFrame | pd.Series, digits: int = 3) -> None:
+    """Show a table whole, with every cell as text."""
+    show("text/html", table_html(frame, digits))

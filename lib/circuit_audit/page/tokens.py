@@ -1,0 +1,61 @@
+"""Tables of tokens: feature cards, and a lens's top words by layer."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from better_profanity import profanity
+
+from circuit_audit.markup import escape
+from circuit_audit.page.text import scrolling, show
+
+MASK = "▇▇▇"
+
+
+@cache
+def screened(token: str) -> str:
+    """Early layers can read as slurs or spam. Those on better-profanity's word list are masked."""
+    return MASK if profanity.contains_profanity(token.strip()) else token
+
+
+def show_cards(cards: Iterable[Any], noun: str = "feature") -> None:
+    """Each card's strongest examples, with the token that it fires on in bold."""
+    parts = []
+    for card in cards:
+        examples = "".join(
+            f"<li>…{escape(before)}<b>{escape(token)}</b> <small>{value:.1f}</small></li>"
+            for before, token, value in card.examples
+        )
+        promotes = " ".join(f"<code>{escape(screened(t).strip())}</code>" for t in card.promotes)
+        title = f"Layer {card.layer}, {noun} {card.feature}"
+        parts.append(
+            f'<div class="token-card"><b>{title}</b>, positive on {card.density:.1%} of tokens'
+            f"<ul>{examples}</ul>Promotes {promotes}</div>"
+        )
+    show("text/html", scrolling("".join(parts)))
+
+
+def heat_map(
+    model: Any,
+    logits: Any,
+    layers: Sequence[int],
+    caption: str,
+    marked: Collection[int] = (),
+    notes: Mapping[int, str] | None = None,
+    top: int = 8,
+) -> None:
+    """The top words of `logits` [layer, vocabulary], shaded by probability, `marked` ids boxed."""
+    best, lines, masked = logits.softmax(-1).topk(top), [], 0
+    for layer, shares, ids in zip(layers, best.values.tolist(), best.indices.tolist(), strict=True):
+        cells = ""
+        for share, token_id, token in zip(shares, ids, model.spell(ids), strict=True):
+            masked += screened(token) == MASK
+            style = f"background:rgba(1,115,178,{0.6 * share**0.5:.2f})"
+            style += ";outline:2px solid #de8f05;outline-offset:-2px" * (token_id in marked)
+            text = escape(screened(token)).replace(" ", "·")
+            cells += f'<td style="{style}" title="p = {share:.3f}">{text}</td>'
+        lines.append(f"<tr><th>{layer}{escape((notes or {}).get(layer, ''))}</th>{cells}</tr>")
+    head = "".join(f"<th>{place}</th>" for place in ("layer", *range(1, top + 1)))
+    grid = scrolling(f'<table class="heat"><tr>{head}</tr>{"".join(lines)}</table>')
+    caption += f" {masked} tokens on a list of offensive words are masked." if masked else ""
+    show("text/html", f"<figure>{grid}<figcaption>{escape(caption)}</figcaption></figure>")

@@ -1,0 +1,1 @@
+"""Running chapters and building the site. Nothing here imports torch."""

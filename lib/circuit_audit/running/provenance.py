@@ -1,0 +1,58 @@
+"""Where a run came from: code, packages and input files."""
+
+import platform
+import shutil
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from circuit_audit.project import PACKAGE, root
+from circuit_audit.storage import digest, file_digest
+
+PACKAGES = "circuit-audit torch transformers circuit-tracer numpy scipy pandas seaborn papermill"
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Git's answer, or nothing where there is no git or no repository."""
+    if not shutil.which("git"):
+        return ""
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+    return done.stdout.strip() if done.returncode == 0 else ""
+
+
+def content_digest(path: Path, pattern: str = "*") -> str:
+    """The SHA-256 of a file, or of the files under a folder."""
+    if path.is_file():
+        return file_digest(path)
+    files = sorted(file for file in path.rglob(pattern) if file.is_file())
+    return digest({file.relative_to(path).as_posix(): file_digest(file) for file in files})
+
+
+def library_digest() -> str:
+    return content_digest(PACKAGE, "*.py")
+
+
+def portable(path: Path) -> str:
+    """A path as another machine would know it: from the working directory or the book's root."""
+    for base in (Path.cwd(), root()):
+        if path.is_relative_to(base):
+            return path.relative_to(base).as_posix()
+    return str(path)
+
+
+def last_commit(path: Path) -> str | None:
+    """The commit that holds this file as it now is, if there is one."""
+    if _git(path.parent, "status", "--porcelain", "--", path.name):
+        return None
+    return _git(path.parent, "log", "-1", "--format=%H", "--", path.name) or None
+
+
+def code_provenance() -> dict[str, Any]:
+    provenance: dict[str, Any] = {"version": version("circuit-audit"), "library": library_digest()}
+    # An installed copy may sit in an ignored folder of someone else's repository.
+    if _git(PACKAGE, "ls-files", "__init__.py"):
+        changes = _git(PACKAGE, "status", "--porcelain", "--", ":/", ":(top,exclude)book")
+        provenance |= {"commit": _git(PACKAGE, "rev-parse", "HEAD"), "dirty": bool(changes)}
+    packages = {name: version(name) for name in PACKAGES.split()}
+    return provenance | {"python": platform.python_version(), "packages": packages}

@@ -1,0 +1,142 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from circuit_audit.running.chapters import find_chapter, read_edition
+from circuit_audit.running.cli import main
+from circuit_audit.running.execution import marked
+from circuit_audit.running.parameters import declared
+from circuit_audit.running.provenance import content_digest
+from toy_book import BIN, command, executions, wait_for
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        ("str", "007", "007"),
+        ("str", "2+2=", "2+2="),
+        ("str", " Canberra", " Canberra"),
+        ("str", "none", "none"),
+        ("int", "007", 7),
+        ("bool", "false", False),
+        ("float | None", "1e-3", 0.001),
+        ("int | None", "None", None),
+        ("list[int]", "[28,31]", [28, 31]),
+        ("list[int]", "-2", [-2]),
+        ("list[str]", "[no, 007, ' a']", ["no", "007", " a"]),
+        ("list[str] | str", "a.txt", "a.txt"),
+        ("list[str] | str", "['a {}']", ["a {}"]),
+        ("dict", "{width: 8}", {"width": "8"}),
+    ],
+)
+def test_values_are_read_by_their_annotation(annotation, text, expected):
+    value = declared(f"x: {annotation} = 0")["x"].read(text)
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [("int", "1.5"), ("bool", "maybe"), ("str", 7), ("float", "nan"), ("Literal['a']", "b")],
+)
+def test_wrong_values_are_refused(annotation, value):
+    with pytest.raises(ValueError, match="The parameter x"):
+        declared(f"x: {annotation} = 0")["x"].read(value)
+
+
+def test_a_misspelt_name_fails_before_anything_runs(toy, capsys):
+    for action in (["run", "toy"], ["build"]):
+        assert main([*action, "-p", "promt=x"]) == 1
+        assert "Did you mean 'prompt'" in capsys.readouterr().err
+    assert executions(toy) == []
+
+
+def test_help_lists_a_chapters_parameters(toy, capsys):
+    assert main(["run", "toy", "--help"]) == 0
+    assert 'prompt: str = "a = b # c"\n      Any text.' in capsys.readouterr().out
+
+
+def test_the_runner_and_statistics_import_no_torch():
+    modules = "circuit_audit.running.cli, circuit_audit.comparison.verdict, circuit_audit.page"
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("al: {cap: 1}", "Did you mean 'all'"),
+        ("all: {cpa: 1}", "Did you mean 'cap'"),
+        ("chapters: {tyo: {cap: 1}}", "Did you mean 'toy'"),
+        ("all:\n  cap: 1\n  cap: 2", "line 3 gives 'cap' a second time"),
+    ],
+)
+def test_edition_mistakes_name_their_cause(toy, text, message):
+    (toy / "e.yml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_edition("e.yml")
+
+
+def test_later_settings_win(toy):
+    (toy / "e.yml").write_text("all: {prompt: 007, cap: 1, fast: no}\nchapters: {01: {cap: 2}}")
+    values = read_edition("e.yml").values(find_chapter("toy"), {"fast": "yes"})
+    assert (values["prompt"], values["cap"], values["fast"]) == ("007", 2, True)
+
+
+def test_a_chapter_reruns_only_when_something_changed(toy, monkeypatch):
+    def runs_after(*arguments):
+        assert main(["run", "toy", "--out", "out", *arguments]) == 0
+        return len(executions(toy))
+
+    options = ["-p", 'prompt= 2+2="\\', "-p", "layers=[28,31]"]
+    assert [runs_after(*options), runs_after(*options)] == [1, 1]
+    record = json.loads((toy / "out/01-toy.json").read_text())
+    assert list(record) == ["parameters", "provenance", "results"]
+    assert (record["parameters"]["prompt"], record["results"]) == (' 2+2="\\', {"length": 7})
+    assert "data/input.txt" in record["provenance"]["inputs"]
+    assert str(toy) not in (toy / "out/01-toy.ipynb").read_text()
+    assert runs_after() == 2
+    (toy / "data/input.txt").write_text("two")
+    assert runs_after() == 3
+    source = toy / "notebooks/01-toy.ipynb"
+    source.write_text(source.read_text().replace("You said", "It was"))
+    assert runs_after() == 4
+    monkeypatch.setattr("circuit_audit.running.execution.library_digest", lambda: "changed")
+    assert runs_after() == 5
+
+
+def test_failure_and_interruption_leave_the_last_good_site(toy):
+    hostile = "</script><b>$x$ {{ 1 }} `a`"
+    built = command("build", "--out", "out", "-p", f"prompt={hostile}")
+    assert built.stdout.strip() == str(toy / "out/site/index.html"), built.stderr
+    assert "</script><b>" not in (toy / "out/site/notebooks/01-toy.html").read_text()
+    good = content_digest(toy / "out")
+    failed = command("build", "--out", "out", "-p", "prompt=fail")
+    assert failed.returncode == 1
+    assert "01-toy failed in code cell 3" in failed.stderr and "asked to fail" in failed.stderr
+    arguments = [BIN / "circuit-audit", "build", "--out", "out", "-p", "pause=60"]
+    process = subprocess.Popen(arguments, start_new_session=True, stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: len(executions(toy)) == 3)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=40)[1]
+    assert process.returncode != 0
+    assert content_digest(toy / "out") == good
+
+
+def test_plain_papermill_is_strict_too(toy):
+    arguments = ["notebooks/01-toy.ipynb", "out.ipynb", "-p"]
+    assert command(*arguments, "layers", "[1,2]", program="papermill").returncode == 0
+    [(record, _)] = marked(json.loads((toy / "out.ipynb").read_text()), "record")
+    assert record["parameters"]["layers"] == [1, 2]
+    misspelt = command(*arguments, "promt", "x", program="papermill")
+    assert misspelt.returncode == 1 and "Did you mean 'prompt'" in misspelt.stderr
+
+
+def test_init_overwrites_nothing(tmp_path, capsys):
+    assert main(["init", str(tmp_path)]) == 0
+    (tmp_path / "_toc.yml").write_text("mine")
+    assert main(["init", str(tmp_path)]) == 1
+    assert (tmp_path / "_toc.yml").read_text() == "mine"
+    assert (tmp_path / "notebooks/05-signal.ipynb").exists()
