@@ -10,6 +10,7 @@ sphinx:
   extra_extensions: [sphinx-mathjax-offline]
   config:
     nb_render_markdown_format: myst
+    smartquotes: false  # they would alter quoted tokens
     myst_heading_anchors: 3
     html_static_path: [book/static]
     html_css_files: [book.css]

@@ -6,7 +6,7 @@ band_rank_share: 0.002
 band_depth_share: 0.1875
 band_layers: 4
 
-# A window must pass all three tests on prompts that did not help to choose it.
+# A window must pass all three tests on prompts that did not help to choose its strength.
 present_gain: 0.69  # nats: the interval of the pushed words' gain lies above a doubling
 specific_p: 0.05  # the held-out words' gain against each kind of control, at equal norm and KL
 harmless_share: 0.85  # of answers raise no flag

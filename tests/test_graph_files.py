@@ -104,8 +104,8 @@ def test_public_reference_values(public_data):
     )
     assert cosine(one[" Austin"], two[" Austin"], "position") == pytest.approx(0.0001, abs=1e-4)
     assert cosine(one[" Austin"], two[" Austin"]) == pytest.approx(0.9562, abs=1e-4)
-    assert cosine(one[" Austin"], one[" Houston"]) == pytest.approx(0.9405, abs=1e-4)
-    assert cosine(one[" Austin"], one[" the"]) == pytest.approx(0.0349, abs=1e-4)
+    assert cosine(one[" Austin"], one[" Houston"], "position") == pytest.approx(0.9405, abs=1e-4)
+    assert cosine(one[" Austin"], one[" the"], "position") == pytest.approx(0.0349, abs=1e-4)
     other = read_rows(public_data / "public-graphs/gemma-clt/dallas-1.json")
     with pytest.raises(ValueError, match="different dictionary"):
         cosine(one[" Austin"], other[" Austin"])
@@ -116,6 +116,7 @@ def test_every_public_file(public_data):
     for path in folder.glob("gemma*/*.json"):
         assert {" Austin", " Oakland"} & set(read_rows(path))
     assert {"large", "big", "small"} <= set(read_rows(folder / "awkward/edited-labels.json"))
-    assert "dollar" in read_rows(folder / "awkward/colliding-ids.json")
+    with pytest.raises(ValueError, match="two nodes share the id 0_2_1"):
+        read_rows(folder / "awkward/colliding-ids.json")
     with pytest.raises(ValueError, match="no logit nodes"):
         read_rows(folder / "awkward/no-logits.json")

@@ -115,7 +115,7 @@ def test_failure_and_interruption_leave_the_last_good_site(toy):
     good = content_digest(toy / "out")
     failed = command("build", "--out", "out", "-p", "prompt=fail")
     assert failed.returncode == 1
-    assert "01-toy failed in code cell 3" in failed.stderr and "asked to fail" in failed.stderr
+    assert "01-toy failed in code cell 4" in failed.stderr and "asked to fail" in failed.stderr
     arguments = [BIN / "circuit-audit", "build", "--out", "out", "-p", "pause=60"]
     process = subprocess.Popen(arguments, start_new_session=True, stderr=subprocess.PIPE, text=True)
     wait_for(lambda: len(executions(toy)) == 3)

@@ -21,20 +21,37 @@ def items(groups):
     return pd.DataFrame(lines, columns=["group", "item"])
 
 
-def planted(groups=24, group=0.0, item=1.0, graph=0.5, name=0.5, seed=0, templates=3, size=200):
+def planted(
+    groups=24,
+    group=0.0,
+    item=1.0,
+    graph=0.5,
+    name=0.5,
+    seed=0,
+    templates=3,
+    size=200,
+    blind=False,
+    block_size=2,
+    unit_per_group=False,
+):
     """Pairs whose rows are sums of a vector for the group, item, graph and prompt's subject."""
     draw, vectors = np.random.default_rng(seed), {}
     plan = make_plan(
-        items(groups), [f"t{t} {{}}" for t in range(templates)], prefix="x ", seed=seed
+        items(groups),
+        [f"t{t} {{}}" for t in range(templates)],
+        prefix="x ",
+        seed=seed,
+        block_size=block_size,
     )
     sites = np.zeros((size, 3), dtype=np.int32)
     sites[:, 2] = np.arange(size)
     ids, rows = pd.factorize(plan.item)[0], []
     for line, token in zip(plan.itertuples(), ids, strict=True):
-        parts = {line.group: group, line.item: item, line.prompt: graph, ("n", line.subject): name}
+        prompt = line.prompt if blind else line.prompt.removeprefix("x ")
+        parts = {line.group: group, line.item: item, prompt: graph, ("n", line.subject): name}
         weights = sum(s * vectors.setdefault(k, draw.normal(size=size)) for k, s in parts.items())
         rows.append(Row("m", "d", line.prompt, 1, line.item, line.item, token, 0.1, sites, weights))
-    return pair_table(plan.assign(row=rows))
+    return pair_table(plan.assign(row=rows, unit=plan.subject if unit_per_group else plan.unit))
 
 
 def test_the_posts_mann_whitney_value():
@@ -49,7 +66,8 @@ def test_the_posts_mann_whitney_value():
 def test_p_values_equal_scipys_sign_flip_test_and_intervals_invert_it(seed):
     values = np.random.default_rng(seed).normal(0.5, 1, 10)
     result = estimate(values)
-    assert result.p == pytest.approx(stats.permutation_test((values,), np.mean).pvalue)
+    exact = stats.permutation_test((values,), np.mean, permutation_type="samples")
+    assert result.p == pytest.approx(exact.pvalue)
     for edge, outward in ((result.low, -1e-9), (result.high, 1e-9)):
         assert estimate(values - edge - outward).p <= 0.05 < estimate(values - edge + outward).p
 
@@ -103,7 +121,8 @@ def test_the_detectable_effect_has_the_stated_power():
         ({"group": 1}, "survives", "wholly above"),
         ({"group": 0, "name": 2}, "killed", "wholly below"),
         ({"group": 0.285}, "inconclusive", "includes"),
-        ({"item": 0, "name": 0}, "inconclusive", "positive control"),
+        ({"item": 0, "name": 0, "blind": True}, "inconclusive", "positive control"),
+        ({"name": 0, "graph": 2, "blind": True}, "inconclusive", "positive control"),
         ({"item": 0.29, "name": 0, "graph": 1, "size": 5000}, "killed", "averages below 0.1"),
         ({"group": 1, "groups": 6}, "inconclusive", "too few groups"),
         ({"group": 1, "templates": 1}, "inconclusive", "lacks a comparison"),
@@ -121,6 +140,11 @@ def test_blocks_share_nothing_and_each_item_is_abroad_as_often_as_at_home():
     assert sorted(plan.groupby("block").group.nunique()) == [2, 2, 2, 3]
     even = make_plan(items(8), ["a {}", "{} b"])
     assert (even.group == even.subject).groupby(even.item).mean().eq(0.5).all()
+
+
+def test_pairs_between_units_count_for_both():
+    pairs = planted(groups=6, block_size=6, unit_per_group=True)
+    assert len(unit_means(pairs, "unrelated")) == 6
 
 
 def test_the_design_check_names_the_posts_confound():

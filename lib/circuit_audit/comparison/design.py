@@ -148,7 +148,7 @@ def confounds(plan: pd.DataFrame) -> list[str]:
         )
     if len(at_home) == len(plan):
         found.append(
-            "The target's group and the prompt's subject cannot be told apart: no item is traced "
-            "in a prompt about another group."
+            "The item's group and the prompt's subject cannot be told apart: each group's items "
+            "are traced only in prompts about that group."
         )
     return found

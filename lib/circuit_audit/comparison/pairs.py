@@ -16,15 +16,15 @@ CONDITIONS = {
     "home": "two graphs, home {item}",
     "foreign": "two graphs, foreign {item}",
     "away": "two graphs, both abroad",
-    "same template": "one template, other {group}",
-    "unrelated": "two graphs, other {group}",
+    "same template": "one template, unrelated",
+    "unrelated": "two graphs, unrelated",
     "reworded": "reworded, same fact",
     "reworded other": "reworded, other fact",
 }
 
 
 def _conditions(lines: pd.DataFrame) -> np.ndarray:
-    """[line, line]: an index into `CONDITIONS`, or -1. Each pair is counted in one direction."""
+    """[line, line]: an index into `CONDITIONS`, or -1. A pair counts once for each of its units."""
 
     def same(column: str) -> np.ndarray:
         codes = pd.factorize(lines[column])[0]
@@ -33,7 +33,7 @@ def _conditions(lines: pd.DataFrame) -> np.ndarray:
     graph, subject, group, rank = map(same, ("prompt", "subject", "group", "rank"))
     template, at_home = lines.template.to_numpy(), (lines.group == lines.subject).to_numpy()
     plain = (template[:, None] != REWORDED) & (template != REWORDED)
-    once = np.triu(plain, 1)
+    once = np.triu(plain, 1) | plain & ~same("unit")
     homes, mixed = at_home[:, None] & at_home, at_home[:, None] & ~at_home & plain
     variants = subject & ~graph
     control = (template[:, None] == 0) & (template == REWORDED) & homes & rank
@@ -45,7 +45,7 @@ def _conditions(lines: pd.DataFrame) -> np.ndarray:
         "home": once & homes & variants & ~rank,
         "foreign": mixed & variants & ~rank,
         "away": once & ~at_home[:, None] & group & variants & ~rank,
-        "same template": once & homes & ~subject & same("template"),
+        "same template": once & homes & ~subject & same("template") & ~rank,
         "unrelated": once & homes & ~subject & ~same("template"),
         "reworded": control & subject,
         "reworded other": control & ~subject,

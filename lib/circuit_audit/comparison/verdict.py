@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import pandas as pd
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from circuit_audit.comparison.statistics import Estimate, adjusted_contrasts, estimate, unit_means
@@ -28,21 +29,30 @@ class DecisionTable(Settings):
     confidence: float = Field(gt=0.5, lt=1)
     kill_below: float
     smallest_effect: float = Field(ge=0)
+    control_at_least: float
     rules: list[Rule]
 
     def _reason(self, rule: Rule) -> str:
-        text = rule.because.replace("{kill_below}", f"{self.kill_below:g}")
-        return text.replace("{smallest_effect}", f"{self.smallest_effect:g}")
+        text = rule.because
+        for name in ("kill_below", "smallest_effect", "control_at_least"):
+            text = text.replace(f"{{{name}}}", f"{getattr(self, name):g}")
+        return text
 
     def frame(self) -> pd.DataFrame:
         """The rules in order, for display."""
         return pd.DataFrame({"if": self._reason(r), "verdict": r.verdict} for r in self.rules)
 
-    def decide(self, control: Estimate, same_item: Estimate, contrast: Estimate) -> tuple[str, str]:
+    def passes(self, positive: Estimate, control: Estimate) -> bool:
+        """Whether the positive control is high enough, and far enough above its negative."""
+        return positive.low > self.control_at_least and control.low > self.smallest_effect
+
+    def decide(
+        self, positive: Estimate, control: Estimate, same_item: Estimate, contrast: Estimate
+    ) -> tuple[str, str]:
         """The verdict and reason of the first rule that applies."""
         holds = {
             "no interval": not all(e.bounded for e in (control, same_item, contrast)),
-            "control fails": not control.low > self.smallest_effect,
+            "control fails": not self.passes(positive, control),
             "mean too low": same_item.mean < self.kill_below,
             "contrast above": contrast.low > self.smallest_effect,
             "contrast below": contrast.high < self.smallest_effect,
@@ -65,7 +75,8 @@ class Audit:
     within: Estimate  # one graph, same group
     same_item: Estimate  # two graphs, same item: the variant test
     unrelated: Estimate  # two graphs, other group
-    control: Estimate  # the positive control minus its matched negative
+    positive: Estimate  # the positive control
+    control: Estimate  # that, minus its matched negative
     contrast: Estimate  # home item minus foreign item, on the same two prompts
     adjusted: Estimate  # that contrast at equal unembedding similarity
     verdict: str
@@ -78,11 +89,12 @@ class Audit:
         return {
             "variant test": f"{self.same_item:.2f}",
             "the post's rule alone": alone if self.same_item.n else "unavailable",
-            "control minus its negative": f"{self.control:.2f}",
+            "positive control": f"{self.positive:.2f}",
+            "that, minus its negative": f"{self.control:.2f}",
             "home minus foreign": f"{self.contrast:.2f}",
-            "adjusted": f"{self.adjusted:.2f}",
+            "at equal unembedding similarity": f"{self.adjusted:.2f}",
             "verdict": self.verdict,
-            "verdict if adjusted": self.adjusted_verdict,
+            "verdict at equal similarity": self.adjusted_verdict,
         }
 
 
@@ -98,10 +110,14 @@ def audit(
         return estimate(unit_means(pairs, *conditions), table.confidence, seed)
 
     within, same_item, unrelated = map(over_units, ("within", "same item", "unrelated"))
-    passed, contrast = over_units(*control), over_units("home", "foreign")
+    positive, lead = over_units(control[0]), over_units(*control)
+    contrast = over_units("home", "foreign")
     known = "unembedding" in pairs
-    values = adjusted_contrasts(pairs, "home", "foreign", ["unembedding"]) if known else []
+    values: ArrayLike = (
+        adjusted_contrasts(pairs, "home", "foreign", ["unembedding"]) if known else []
+    )
     adjusted = estimate(values, table.confidence, seed)
-    verdict, reason = table.decide(passed, same_item, contrast)
-    beyond, _ = table.decide(passed, same_item, adjusted)
-    return Audit(within, same_item, unrelated, passed, contrast, adjusted, verdict, reason, beyond)
+    verdict, reason = table.decide(positive, lead, same_item, contrast)
+    beyond, _ = table.decide(positive, lead, same_item, adjusted)
+    numbers = (within, same_item, unrelated, positive, lead, contrast, adjusted)
+    return Audit(*numbers, verdict, reason, beyond)

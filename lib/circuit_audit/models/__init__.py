@@ -2,5 +2,6 @@
 
 import logging
 
-# On a CPU, importing bitsandbytes warns about a 4-bit kernel that nothing here uses.
-logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+# bitsandbytes announces a 4-bit kernel that nothing here uses, and its own routine cast.
+for _name in ("bitsandbytes.backends.cpu.ops", "bitsandbytes.autograd._functions"):
+    logging.getLogger(_name).setLevel(logging.ERROR)

@@ -11,7 +11,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import AutoLocator, FuncFormatter, MaxNLocator, NullFormatter
 
 from circuit_audit.comparison.pairs import CONDITIONS
 from circuit_audit.comparison.statistics import Estimate, estimate, unit_means
@@ -39,7 +40,8 @@ def set_style() -> None:
 
 def canvas(height: float = 3.2, rows: int = 1, columns: int = 1, **options: Any) -> Any:
     """Axes on a figure that is narrow enough to read on a phone."""
-    return plt.subplots(rows, columns, figsize=(WIDTH, height), layout="constrained", **options)[1]
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08)
+    return plt.subplots(rows, columns, figsize=(WIDTH, height), layout=layout, **options)[1]
 
 
 def figure(caption: str, alt: str, headline: bool = False) -> None:
@@ -49,7 +51,16 @@ def figure(caption: str, alt: str, headline: bool = False) -> None:
         if axis.get_scale() in ("log", "symlog"):  # whose own labels need maths
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
             axis.set_minor_formatter(NullFormatter())
-    drawn.savefig(image, format="png", dpi=DPI, facecolor="white", metadata={"Software": None})
+        elif axis.get_label_text() == "layer" and type(axis.get_major_locator()) is AutoLocator:
+            axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    drawn.savefig(
+        image,
+        format="png",
+        dpi=DPI,
+        facecolor="white",
+        bbox_inches="tight",
+        metadata={"Software": None},
+    )
     plt.close(drawn)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
     picture = f'<img src="{source}" alt="{escape(alt)}" width="640" style="max-width:100%">'

@@ -1,4 +1,4 @@
-"""Two pictures of a pruned graph: an interactive one of its nodes, a static one of its supernodes."""
+"""Two pictures of a pruned graph: interactive for its nodes, static for its supernodes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -137,7 +137,10 @@ def supernode_diagram(circuit: Any, supernodes: Mapping[str, Mapping[Any, float]
     flows = flows.iloc[np.argsort(-flows.abs().to_numpy())].groupby("b", sort=False).head(ARROWS_IN)
     for (a, b), weight in flows.items():
         if (share := abs(weight) / inflow[b]) >= SMALLEST_SHARE:
-            bend = 0.45 if places[a][0] == places[b][0] and places[b][1] > places[a][1] + 1 else 0
+            # An arrow that passes other boxes bows around them.
+            (xa, ya), (xb, yb) = places[a], places[b]
+            passes = any(ya < y < yb and xa <= x <= xb for x, y in places.values())
+            bend = 0 if not passes else 0.5 if xa == xb else -0.35 if ya else 0.15
             arrow = {"arrowstyle": "-|>", "color": "0.45", "linewidth": 0.5 + 7 * share}
             arrow |= {"patchA": drawn[a], "patchB": drawn[b], "connectionstyle": f"arc3,rad={bend}"}
             arrow["linestyle"] = "solid" if weight > 0 else "dotted"

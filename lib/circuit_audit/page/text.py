@@ -30,8 +30,8 @@ def scrolling(html: str) -> str:
 def table_html(frame: pd.DataFrame | pd.Series, digits: int = 3) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, float):
-            if 0 < abs(value) < 0.5 * 10**-digits:
-                return f"{value:.0e}"
+            if 0 < value < 0.5 * 10**-digits:
+                return f"&lt;{10**-digits:.{digits}f}"
             return "–" if pd.isna(value) else f"{value:.{digits}f}"
         return escape(value)
 

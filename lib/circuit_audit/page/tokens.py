@@ -37,25 +37,28 @@ def show_cards(cards: Iterable[Any], noun: str = "feature") -> None:
 
 def heat_map(
     model: Any,
-    logits: Any,
+    readings: Mapping[str, Any],
     layers: Sequence[int],
     caption: str,
     marked: Collection[int] = (),
     notes: Mapping[int, str] | None = None,
     top: int = 8,
 ) -> None:
-    """The top words of `logits` [layer, vocabulary], shaded by probability, `marked` ids boxed."""
-    best, lines, masked = logits.softmax(-1).topk(top), [], 0
-    for layer, shares, ids in zip(layers, best.values.tolist(), best.indices.tolist(), strict=True):
-        cells = ""
-        for share, token_id, token in zip(shares, ids, model.spell(ids), strict=True):
-            masked += screened(token) == MASK
-            style = f"background:rgba(1,115,178,{0.6 * share**0.5:.2f})"
-            style += ";outline:2px solid #de8f05;outline-offset:-2px" * (token_id in marked)
-            text = escape(screened(token)).replace(" ", "·")
-            cells += f'<td style="{style}" title="p = {share:.3f}">{text}</td>'
-        lines.append(f"<tr><th>{layer}{escape((notes or {}).get(layer, ''))}</th>{cells}</tr>")
-    head = "".join(f"<th>{place}</th>" for place in ("layer", *range(1, top + 1)))
-    grid = scrolling(f'<table class="heat"><tr>{head}</tr>{"".join(lines)}</table>')
-    caption += f" {masked} tokens on a list of offensive words are masked." if masked else ""
+    """Each reading's top words, side by side. A reading is logits [layer, vocabulary]."""
+    lines = [f"<th>{layer}{escape((notes or {}).get(layer, ''))}</th>" for layer in layers]
+    head, masked = "<th>layer</th>", 0
+    for name, logits in readings.items():
+        head += f'<th colspan="{top}">{escape(name)}</th><td></td>'
+        best = logits.softmax(-1).topk(top)
+        for i, (shares, ids) in enumerate(zip(best.values.tolist(), best.indices, strict=True)):
+            for share, token_id, token in zip(shares, ids.tolist(), model.spell(ids), strict=True):
+                masked += screened(token) == MASK
+                style = f"background:rgba(1,115,178,{0.6 * share**0.5:.2f})"
+                style += ";outline:2px solid #de8f05;outline-offset:-2px" * (token_id in marked)
+                text = escape(screened(token)).replace(" ", "·")
+                lines[i] += f'<td style="{style}" title="p = {share:.3f}">{text}</td>'
+            lines[i] += "<td></td>"
+    rows = "".join(f"<tr>{line}</tr>" for line in (head, *lines))
+    grid = scrolling(f'<table class="heat">{rows}</table>')
+    caption += f" Masked, as on a list of offensive words: {masked}." if masked else ""
     show("text/html", f"<figure>{grid}<figcaption>{escape(caption)}</figcaption></figure>")

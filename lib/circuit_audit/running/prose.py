@@ -16,7 +16,7 @@ Notebooks = Mapping[str, dict[str, Any]]
 
 
 def fill(page: str, notebooks: Notebooks) -> str:
-    """A page may call `finding`, `figure`, `parameter_tables` and `api` inside `{{ }}`."""
+    """A page is a Jinja template, which may call the functions below."""
 
     def finding(chapter: str) -> str:
         [(_, output)] = marked(notebooks[chapter], "finding")
@@ -26,9 +26,13 @@ def fill(page: str, notebooks: Notebooks) -> str:
         [(_, output)] = marked(notebooks[chapter], "headline")
         return "".join(output["data"]["text/html"])
 
+    def overridden(*names: str) -> bool:
+        cells = (cell for name in names for cell in notebooks[name]["cells"])
+        return any("injected-parameters" in cell["metadata"].get("tags", []) for cell in cells)
+
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
     calls = {"finding": finding, "figure": figure, "parameter_tables": parameter_tables, "api": api}
-    return environment.from_string(page).render(calls)
+    return environment.from_string(page).render(calls, overridden=overridden)
 
 
 def parameter_tables() -> str:

@@ -27,7 +27,7 @@ This page is a recorded run, published with the book. To redo it: `circuit-audit
 
 
 def build_site(runs: Mapping[str, Path], recorded: set[str], out: Path) -> Path:
-    """`runs` maps each chapter to its executed notebook. The old site stays until the new is whole."""
+    """`runs` maps each chapter to its executed notebook. The old site stays until the end."""
     site = out / "site"
     if site.exists() and not (site / STAMP).exists():
         raise ValueError(
@@ -46,7 +46,7 @@ def build_site(runs: Mapping[str, Path], recorded: set[str], out: Path) -> Path:
                 "-c",
                 launch,
                 "build",
-                stage,
+                str(stage),
                 "-W",
                 "-n",
                 "-q",
@@ -87,6 +87,8 @@ def _dress(notebook: dict[str, Any], note: str) -> None:
     cells = notebook["cells"]
     for cell in cells:
         tags = cell["metadata"].get("tags", [])
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop("application/vnd.plotly.v1+json", None)  # JupyterLab's copy
         if "injected-parameters" in tags:
             changes = ", ".join(map(quote, "".join(cell["source"]).splitlines()[1:]))
             text = f"This run overrides those defaults: {changes}."
@@ -94,6 +96,7 @@ def _dress(notebook: dict[str, Any], note: str) -> None:
             del cell["outputs"], cell["execution_count"]
         for tag, fold, prompt in (
             ("parameters", "hide-input", "the parameters' defaults"),
+            ("imports", "hide-input", "the imports"),
             ("solution", "hide-cell", "a solution"),
             ("plot", "hide-input", "the plotting code"),
             ("wording", "hide-input", "how this text is computed"),

@@ -23,7 +23,7 @@ BATCH_TOKENS = 512
 
 @dataclass(frozen=True)
 class Sample:
-    """The text that a Jacobian is averaged over. The first `skip` positions and the last are out."""
+    """The text that a Jacobian is averaged over, less the first `skip` positions and the last."""
 
     passages: list[list[int]]
     skip: int
@@ -43,7 +43,7 @@ def take_sample(model: Model, text: str | Path, prompts: int, length: int, skip:
 
 
 def pull_back(model: Model, vectors: Tensor, layers: Sequence[int], sample: Sample) -> Tensor:
-    """[layer, vector, width]: `vectors @ J` exactly, by one backward pass per vector and passage."""
+    """[layer, vector, width]: `vectors @ J`, by one backward pass per vector and passage."""
     model.check_layers(layers)
     total = sum(_pull_back(model, vectors, layers, ids, sample.skip) for ids in sample.passages)
     return torch.as_tensor(total) / len(sample.passages)

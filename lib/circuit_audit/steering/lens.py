@@ -72,8 +72,8 @@ def load_lens(model: Model, source: str | Path) -> Lens:
     shapes = {tuple(matrix.shape) for matrix in matrices.values()}
     if shapes != {(model.width, model.width)} or max(matrices) >= model.n_layers - 1:
         raise ValueError(
-            f"The lens {source} has shapes {shapes} for layers {sorted(matrices)}, but {model.name} "
-            f"has width {model.width} and source layers 0 to {model.n_layers - 2}."
+            f"The lens {source} has shapes {shapes} for layers {sorted(matrices)}, but "
+            f"{model.name} has width {model.width} and layers 0 to {model.n_layers - 2}."
         )
     # The format has no required model name, so check wherever one is customarily kept.
     provenance = saved.get("provenance") if isinstance(saved.get("provenance"), dict) else {}

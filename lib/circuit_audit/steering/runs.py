@@ -56,7 +56,7 @@ class _Edits(Hooks):
         empty = given[0].basis[:, :0]
         idle = Steer(given[0].layers, torch.zeros_like(given[0].push), empty, empty)
         filled = [steer or idle for steer in steers]
-        self.push = torch.stack([steer.push for steer in filled])
+        self.pushes = torch.stack([steer.push for steer in filled])
         self.basis, self.gauge = (  # [row, rank, layer, width]
             pad_sequence([getattr(s, name).transpose(0, 1) for s in filled], batch_first=True)
             for name in ("basis", "gauge")
@@ -73,7 +73,7 @@ class _Edits(Hooks):
     def _edit(self, place: int, hidden: Tensor) -> Tensor:
         # One shared row fans out here, so the layers below the first edit run only once.
         h = hidden.float()
-        change = h.norm(dim=-1, keepdim=True) * self.push[self.rows, place, None]
+        change = h.norm(dim=-1, keepdim=True) * self.pushes[self.rows, place, None]
         if self.basis.shape[1]:
             basis, gauge = self.basis[self.rows, :, place], self.gauge[self.rows, :, place]
             direction = torch.nn.functional.normalize(h @ basis.mT, dim=-1) @ basis

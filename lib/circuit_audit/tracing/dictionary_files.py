@@ -95,8 +95,12 @@ def load_transcoders(folder: Path) -> tuple[Any, dict[str, Any]]:
     if not count:
         raise ValueError(f"{folder} holds no safetensors files of a {config['model_kind']}.")
     if cross_layer:
-        options = {"device": torch.device("cpu"), "dtype": torch.float32, "lazy_decoder": False}
-        module = upstream.load_clt(str(folder), *hooks, folder.name, **options)
+        options: dict[str, Any] = {
+            "device": torch.device("cpu"),
+            "dtype": torch.float32,
+            "lazy_decoder": False,
+        }
+        module: Any = upstream.load_clt(str(folder), *hooks, folder.name, **options)
         if (folder / SKIP_FILE).exists():
             module.W_skip = nn.Parameter(load_file(folder / SKIP_FILE)["W_skip"].float())
             module.skip_connection = True

@@ -43,7 +43,7 @@ class FrozenNorm:
 def freeze_norm(model: Model, norm: nn.Module, x: Tensor) -> FrozenNorm:
     centres = isinstance(norm, nn.LayerNorm)
     x = x.float() - x.float().mean(-1, keepdim=True) if centres else x.float()
-    epsilon = getattr(norm, "variance_epsilon", None) or norm.eps
+    epsilon = getattr(norm, "variance_epsilon", None) or vars(norm)["eps"]
     scale = torch.rsqrt(x.square().mean(-1, keepdim=True) + epsilon).to(model.dtype)
     return FrozenNorm(scale, model.gain(norm), getattr(norm, "bias", 0.0), centres)
 

@@ -19,7 +19,7 @@ CONTEXT = 6  # tokens shown before the one that a feature fires on
 
 @dataclass(frozen=True)
 class Card:
-    """A feature's strongest distinct examples, and which of the passages' tokens it promotes most."""
+    """A feature's strongest examples, and which of the passages' tokens it promotes most."""
 
     layer: int
     feature: int

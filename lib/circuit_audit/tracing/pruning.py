@@ -4,6 +4,7 @@ import json
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,9 @@ def propose_supernodes(tracer: Tracer, circuit: Circuit, most: int = 6) -> Super
     effects = logit_effects(tracer, list(zip(nodes.layer, nodes.feature, strict=True)))
     says = (effects > effects[:, answer.feature, None]).float().mean(1).cpu().numpy() < SAYS_SHARE
     tokens = [token.strip() for token in circuit.graph.tokens]
-    places = [f"on “{t}”" + f" ({i})" * (tokens.count(t) > 1) for i, t in enumerate(tokens)]
+    places = [
+        f"on “{t}”" + f" (position {i})" * (tokens.count(t) > 1) for i, t in enumerate(tokens)
+    ]
     names = [
         f"say “{answer.token.strip()}”" if said and at == len(tokens) - 1 else places[at]
         for said, at in zip(says, nodes.position, strict=True)
@@ -119,7 +122,11 @@ def export_graph(circuit: Circuit, path: str | Path, supernodes: Supernodes | No
         # The usual id of an error, 0_layer_position, can equal a layer-0 feature's.
         stem = f"error_{layer}" if node.kind == "error" else f"{layer}_{node.feature}"
         ids[node.Index] = f"{stem}_{node.position}"
-        entry = {"node_id": ids[node.Index], "jsNodeId": f"{stem}-{node.position}", "clerp": ""}
+        entry: dict[str, Any] = {
+            "node_id": ids[node.Index],
+            "jsNodeId": f"{stem}-{node.position}",
+            "clerp": "",
+        }
         entry |= {"feature": node.feature, "layer": str(layer), "ctx_idx": node.position}
         entry |= {"feature_type": FEATURE_TYPES[node.kind], "influence": cumulative[node.Index]}
         if node.kind == "feature":

@@ -18,7 +18,7 @@ class Recipe(Settings):
     steps: int = Field(ge=1)  # per layer
     skip: bool  # a linear path beside the features
     text: str = "data/training-text.txt"  # one passage on each line
-    tokens: int = Field(100_000, ge=256)  # at most this many are trained on
+    tokens: int = Field(default=100_000, ge=256)  # at most this many are trained on
     seed: int = 0
 
     def passages(self) -> tuple[list[str], list[str]]:

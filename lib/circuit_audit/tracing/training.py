@@ -1,4 +1,4 @@
-"""Training a dictionary one layer at a time, so memory stays small and any layer is a checkpoint."""
+"""Training a dictionary one layer at a time: memory stays small, and each is a checkpoint."""
 
 import shutil
 from collections.abc import Iterator
@@ -46,7 +46,8 @@ def mlp_traffic(model: Model, pieces: list[list[int]]) -> Iterator[tuple[Tensor,
     states = [_embed(model, tokens).to(dtype) for tokens, _ in batches]
     architecture = model.architecture
     for layer in range(model.n_layers):
-        block, inputs, outputs = deepcopy(model.blocks[layer]).to(dtype), [], []
+        block = deepcopy(model.blocks[layer]).to(dtype)
+        inputs, outputs = list[Tensor](), list[Tensor]()
         with Hooks() as hooks:
             hooks.after(block.get_submodule(architecture.mlp_norm), inputs.append)
             hooks.after(block.get_submodule(architecture.mlp_post_norm or "mlp"), outputs.append)
@@ -116,7 +117,7 @@ def _train(model: Model, recipe: Recipe, pieces: list[list[int]], folder: Path) 
     tokens, dtype = sum(len(piece) - 1 for piece in pieces), fast_dtype(model.device)
     features = recipe.width * (model.n_layers - 1) * recipe.cross_layer
     needed = tokens * (32 * model.width + dtype.itemsize * features) + 8 * features**2
-    needed += 4 * model.n_layers * model.width * (2 * recipe.width + features / 2)
+    needed += 4 * model.n_layers * model.width * (2 * recipe.width + features // 2)
     require_memory(needed, model.device, "Training", "Lower `width` or `tokens` in `training`.")
     like = torch.zeros(0, dtype=dtype, device=model.device)
     earlier = EarlierFeatures.empty(tokens, features, like)
