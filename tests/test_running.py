@@ -67,6 +67,7 @@ def test_the_runner_and_statistics_import_no_torch():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "is empty"),
         ("al: {cap: 1}", "Did you mean 'all'"),
         ("all: {cpa: 1}", "Did you mean 'cap'"),
         ("chapters: {tyo: {cap: 1}}", "Did you mean 'toy'"),

@@ -16,6 +16,7 @@ EXPECTED = [["NA", "007"], ["NA", "São Paulo"]]
     "text",
     [
         "group,item\nNA,007\nNA,São Paulo\n",
+        "group,item\nNA,007\nNA,Sa\u0303o Paulo\n",
         "\ufeffGroup;Item\r\nNA;007\r\nNA;São Paulo",
         "My table\n\n ITEMS \tnote\tgroups\n007\tx\tNA\n\t\t\nSão\u00a0Paulo \t\tNA\n",
         '"group", "item"\r"NA", "007"\r"NA", "São Paulo"\r',
@@ -52,7 +53,7 @@ def test_unreadable_tables_name_the_cause(tmp_path, content, message):
 
 
 def test_template_problems_are_reported_by_number():
-    assert read_templates(["a {Group} b "]) == ["a {} b"]
+    assert read_templates(["a\u00a0{Group} b "]) == ["a {} b"]
     with pytest.raises(ValueError, match=r"(?s)2: .*no \{\}.*3: .*stray brace.*4: .*repeats"):
         read_templates(["a {}", "b", "c {} {x", "a {}"])
 

@@ -1,1 +1,2 @@
 # Every chapter at its defaults.
+all: {}

@@ -57,4 +57,6 @@ def validate(values: Any, schema: type[Schema], source: object) -> Schema:
 
 
 def read_settings(path: str | Path, schema: type[Schema]) -> Schema:
-    return validate(parse_yaml(locate(path).read_bytes(), path) or {}, schema, path)
+    if (values := parse_yaml(locate(path).read_bytes(), path)) is None:
+        raise ValueError(f"{path} is empty.")
+    return validate(values, schema, path)

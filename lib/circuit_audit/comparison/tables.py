@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from zipfile import BadZipFile
@@ -12,6 +13,7 @@ import pandas as pd
 from circuit_audit.project import locate, read_lines
 
 MAX_ITEMS, MAX_TEMPLATES, MAX_BYTES = 2_000, 40, 50_000_000
+CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 COLUMNS = ("group", "item")
 
 
@@ -24,6 +26,11 @@ def _readings(path: Path) -> Iterator[list[list[str]]]:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         for separator in ",;\t|":
             yield list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def _plain(text: str) -> str:
+    """Text that looks the same should tokenise the same."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
 def _header(cells: list[str]) -> list[str]:
@@ -52,7 +59,7 @@ def read_items(name: str | Path) -> pd.DataFrame:
     if any(header.count(column) > 1 for column in COLUMNS):
         raise ValueError(f'{name}, row {top + 1}: "group" and "item" must each head one column.')
     for number, row in enumerate(rows[top + 1 :], start=top + 2):
-        cells = [" ".join(cell.split()) for cell in row] + [""] * len(header)
+        cells = [" ".join(_plain(cell).split()) for cell in row] + [""] * len(header)
         if any(cells[len(header) :]):
             problems.append((number, "has more cells than the header; quote text with a separator"))
         elif any(cells) and _header(row) != header:
@@ -71,6 +78,8 @@ def _item_problems(items: pd.DataFrame) -> list[tuple[int, str]]:
     for row, group, item in items.itertuples():
         if not (group and item):
             problems.append((row, f"the {'item' if group else 'group'} cell is empty"))
+        elif CONTROL.search(group + item):
+            problems.append((row, f"{group!r} or {item!r} has a control character"))
         elif (earlier := first_seen.setdefault((group, item), row)) != row:
             problems.append((row, f"{item!r} in {group!r} repeats row {earlier}"))
         elif (spelling := spellings[group.casefold()]) != group:
@@ -84,13 +93,15 @@ def read_templates(source: str | Path | Sequence[str]) -> list[str]:
     """Templates from a list, or from a file with one on each line. `{}` stands for the group."""
     from_file = isinstance(source, str | Path)
     lines = read_lines(source) if isinstance(source, str | Path) else list(source)
-    templates = [re.sub(r"(?i)\{ *(group)? *\}", "{}", line.strip()) for line in lines]
+    templates = [re.sub(r"(?i)\{ *(group)? *\}", "{}", _plain(line)) for line in lines]
     if not 0 < len(templates) <= MAX_TEMPLATES:
         raise ValueError(f"Give 1 to {MAX_TEMPLATES} templates, not {len(templates)}.")
     problems = []
     for number, template in enumerate(templates, start=1):
         if re.search("[{}]", template.replace("{}", "")):
             problems.append((number, f"{template!r} has a stray brace; the placeholder is {{}}"))
+        elif CONTROL.search(template):
+            problems.append((number, f"{template!r} has a control character"))
         elif "{}" not in template:
             problems.append((number, f"{template!r} has no {{}} for the group's name"))
         elif (first := templates.index(template) + 1) != number:

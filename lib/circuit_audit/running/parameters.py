@@ -29,7 +29,7 @@ class Parameter:
         except ValidationError as error:
             cause = error.errors()[-1]["msg"]
             raise ValueError(
-                f"The parameter {self.name} is a {self.annotation}, and {value!r} is not: {cause}."
+                f"The parameter {self.name} has the type {self.annotation}, not {value!r}: {cause}."
             ) from None
 
     def _parse(self, text: str) -> Any:

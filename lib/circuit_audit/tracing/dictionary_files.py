@@ -52,9 +52,12 @@ def open_dictionary(
         raise ValueError(f"{source}: {error}") from error
 
 
-def _content_name(label: str, module: nn.Module) -> str:
+def _content_name(label: str, module: Any) -> str:
     """Feature numbers mean nothing across dictionaries, so a name depends on the weights."""
-    content = hashlib.sha256()
+    top_k = [part.k for part in module.modules() if isinstance(part, upstream.TopK)]
+    content = hashlib.sha256(
+        f"{module.feature_input_hook}{module.feature_output_hook}{top_k}".encode()
+    )
     for name, weights in sorted(module.state_dict().items()):
         sample = weights.flatten()[:: max(1, weights.numel() // 1024)]
         content.update(name.encode() + sample.detach().float().cpu().numpy().tobytes())

@@ -44,6 +44,8 @@ class Tracer:
     ) -> None:
         if not isinstance(model, Model):
             model = load_model(model, dtype=dtype, device=device)
+        elif (dtype, device) != ("float32", "auto"):
+            raise ValueError("A loaded Model keeps its dtype and device: give them to load_model.")
         if model.precision == "int8":
             raise ValueError("Tracing multiplies by the weights, so it needs float32 or bfloat16.")
         self.model = model
