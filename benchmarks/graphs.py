@@ -42,10 +42,9 @@ def best_batch(run: Callable[[int, int], object], start: int) -> int:
 
     def cost(size: int) -> float:
         if size not in costs:
-            few, many = (
-                timed(lambda n=n: run(n * size, size))[0] for n in (1, 1 + max(2, 96 // size))
-            )
-            costs[size] = (many - few) / (max(2, 96 // size) * size)
+            extra = max(1, 64 // size)
+            few, many = (timed(lambda n=n: run(n * size, size))[0] for n in (1, 1 + extra))
+            costs[size] = (many - few) / (extra * size)
         return costs[size]
 
     while True:

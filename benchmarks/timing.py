@@ -1,5 +1,8 @@
 """Timing helpers, and the Markdown in which results are printed."""
 
+import ctypes
+import gc
+import platform
 import threading
 import time
 from collections.abc import Callable
@@ -37,6 +40,9 @@ def timed_with_memory(work: Callable[[], Any]) -> tuple[float, float, Any]:
         before = torch.cuda.memory_allocated()
         seconds, result = timed(work)
         return seconds, (torch.cuda.max_memory_allocated() - before) / 1e9, result
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or reusing what set-up freed would look free
     process, done = psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]
 
