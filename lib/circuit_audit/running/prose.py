@@ -58,7 +58,9 @@ def api(module: str, *names: str) -> str:
 def _entries(node: Any, prefix: str) -> list[str]:
     docstring = " ".join((ast.get_docstring(node) or "").split())
     if isinstance(node, ast.FunctionDef):
-        return [f"`{prefix}{node.name}({_arguments(node)})`\n: {docstring}"] if docstring else []
+        is_property = "property" in map(ast.unparse, node.decorator_list)
+        call = "" if is_property else f"({_arguments(node)})"
+        return [f"`{prefix}{node.name}{call}`\n: {docstring}"] if docstring else []
     methods = {part.name: part for part in node.body if isinstance(part, ast.FunctionDef)}
     fields = [ast.unparse(part.target) for part in node.body if isinstance(part, ast.AnnAssign)]
     call = f"({_arguments(methods['__init__'])})" if "__init__" in methods else ""
